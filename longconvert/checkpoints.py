@@ -1,0 +1,227 @@
+"""Finding and opening a checkpoint, from a folder or the Hub, with errors that name the cause."""
+
+import json
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import errors as hub_errors
+from huggingface_hub import snapshot_download
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+
+from .folders import PathLike
+from .registry import family_of, is_converted
+
+WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
+SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", "*.jinja", "*.py", "README.md", "LICENSE*", "NOTICE*", "?_*/*"]
+OTHER_FORMATS = ["onnx/*", "openvino/*", "coreml/*", "checkpoint-*", "runs/*"]
+VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
+# What `convert` reports. It may name a local source, so it stays behind when a checkpoint is trained or pushed.
+REPORT_FILE = "conversion.json"
+
+
+@dataclass
+class Checkpoint:
+    """A checkpoint by the name that the user gave. From the Hub, weights are fetched only when they are needed."""
+
+    name: PathLike
+    revision: str | None = None
+    token: str | bool | None = None
+    trust_remote_code: bool = False
+
+    @cached_property
+    def hub_id(self) -> str | None:
+        path = Path(self.name).expanduser()
+        if path.is_dir():
+            return None
+        if path.exists():
+            raise NotADirectoryError(f"{self.name} is a file; give the checkpoint's folder, or a Hub id.")
+        return str(self.name)
+
+    @cached_property
+    def folder(self) -> Path:
+        return self._download(SMALL_FILES) if self.hub_id else Path(self.name).expanduser()
+
+    @cached_property
+    def config(self) -> PreTrainedConfig:
+        path = self.folder / "config.json"
+        if not path.is_file():
+            raise FileNotFoundError(f"{self.name} has no config.json, so it is not a Transformers checkpoint.")
+        saved = read_json(path)
+        model_type = saved.get("model_type") if isinstance(saved, dict) else None
+        if not isinstance(model_type, str):
+            raise ValueError(f"The config.json of {self.name} has no model_type.")
+        if model_type not in transformers.CONFIG_MAPPING:
+            family_of(model_type)
+        try:
+            return transformers.CONFIG_MAPPING[model_type].from_dict(saved)
+        except (TypeError, hub_errors.StrictDataclassError) as error:
+            raise ValueError(f"The config.json of {self.name} is not valid: {error}") from error
+
+    @cached_property
+    def tokenizer(self) -> PreTrainedTokenizerBase | None:
+        if not any(any(self.folder.glob(pattern)) for pattern in VOCABULARY_FILES):
+            return None
+        try:
+            return AutoTokenizer.from_pretrained(
+                self.folder, config=self.config, trust_remote_code=self.trust_remote_code
+            )
+        except Exception as error:  # The tokenizers library raises plain Exception.
+            raise ValueError(f"The tokenizer of {self.name} could not be read: {error}") from error
+
+    def require_tokenizer(self) -> PreTrainedTokenizerBase:
+        if self.tokenizer is None:
+            raise FileNotFoundError(f"{self.name} has no tokenizer; save one into it with tokenizer.save_pretrained.")
+        return self.tokenizer
+
+    def require_converted(self) -> None:
+        if not is_converted(self.config.model_type):
+            family_of(self.config.model_type)
+            raise ValueError(
+                f"{self.name} is not converted (its type is {self.config.model_type}). First run: "
+                f"{command('convert', self.name, 'OUTPUT', '--max-length', 4096)}"
+            )
+
+    @cached_property
+    def weight_files(self) -> list[Path]:
+        for name in WEIGHT_FILES:
+            if self.hub_id:
+                self._download([name])
+            path = self.folder / name
+            if not path.is_file():
+                continue
+            if path.suffix != ".json":
+                return [path]
+            shards = sorted(set(read_json(path).get("weight_map", {}).values()))
+            if self.hub_id:
+                self._download(shards)
+            if missing := [shard for shard in shards if not (self.folder / shard).is_file()]:
+                raise FileNotFoundError(f"{self.name} lacks the weights file {missing[0]}; download or save it again.")
+            return [self.folder / shard for shard in shards]
+        raise FileNotFoundError(f"{self.name} has no weights file (model.safetensors or pytorch_model.bin).")
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Every tensor in the weights files, whether or not a class would use it."""
+        tensors: dict[str, Tensor] = {}
+        for path in self.weight_files:
+            try:
+                if path.suffix == ".safetensors":
+                    tensors |= load_file(path)
+                else:
+                    tensors |= torch.load(path, map_location="cpu", weights_only=True)
+            except Exception as error:  # A broken pickle can raise anything.
+                raise self._damaged(path.name) from error
+        return tensors
+
+    def load(self, auto_name: str | None = None, **options: Any) -> tuple[PreTrainedModel, dict[str, Any]]:
+        """The model, by default with its own head, and Transformers' account of missing and unused tensors."""
+        auto_name = auto_name or family_of(self.config.model_type).auto_name(self.config.architectures)
+        first_file = self.weight_files[0]
+        try:
+            with quiet():
+                return getattr(transformers, auto_name).from_pretrained(
+                    self.folder, output_loading_info=True, trust_remote_code=self.trust_remote_code, **options
+                )
+        except SafetensorError as error:
+            raise self._damaged(first_file.name) from error
+
+    def load_trained(self, auto_name: str, head: str, cure: str, device: str | None) -> PreTrainedModel:
+        """The model for inference, refused if its head would be random."""
+        model, info = self.load(auto_name)
+        if info["missing_keys"]:
+            raise ValueError(f"{self.name} has no trained {head} head, so its output would be random. {cure}")
+        model = model.to(choose_device(device))
+        return model.float() if model.device.type == "cpu" else model
+
+    def _damaged(self, file_name: str) -> OSError:
+        return OSError(f"The weights file {file_name} of {self.name} is truncated or damaged; fetch or save it again.")
+
+    def _download(self, patterns: list[str]) -> Path:
+        assert self.hub_id
+        try:
+            return Path(
+                snapshot_download(
+                    self.hub_id,
+                    revision=self.revision,
+                    token=self.token,
+                    allow_patterns=patterns,
+                    ignore_patterns=OTHER_FORMATS,
+                )
+            )
+        except hub_errors.HFValidationError as error:
+            raise FileNotFoundError(f"{self.name} is neither a folder nor a Hub id; check the path.") from error
+        except hub_errors.RevisionNotFoundError as error:
+            raise FileNotFoundError(f"{self.name} has no revision {self.revision!r} on the Hub.") from error
+        except OSError as error:
+            status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
+            if isinstance(error, hub_errors.RepositoryNotFoundError) or status in (401, 403, 404):
+                raise FileNotFoundError(
+                    f"{self.name} is not a folder, and the Hub has no such model that you may read; check the name, "
+                    "or pass --token if it is private or gated."
+                ) from error
+            if isinstance(error, hub_errors.LocalEntryNotFoundError | hub_errors.HfHubHTTPError):
+                raise ConnectionError(
+                    f"{self.name} is not a folder, is not in the cache, and the Hub could not be reached; check the "
+                    "name and your network connection."
+                ) from error
+            raise
+
+
+def command(*words: Any) -> str:
+    """A longconvert command that a shell reads back as these words."""
+    return shlex.join(["longconvert", *map(str, words)])
+
+
+def choose_device(device: str | None) -> torch.device:
+    if device is None:
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"The device {device!r} is not available here; try --device cpu.") from error
+
+
+def usable_length(config: PreTrainedConfig) -> int:
+    """The most tokens that a converted or a stock model takes."""
+    if is_converted(config.model_type):
+        return config.longconvert["max_length"]
+    try:
+        reserved = family_of(config.model_type).config_class.reserved_rows(config)
+    except ValueError:
+        reserved = 2  # The most that any Transformers encoder keeps.
+    return getattr(config, "max_position_embeddings", 512 + reserved) - reserved
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path} is not valid JSON: {error}") from error
+
+
+def write_json(path: Path, value: Any) -> None:
+    path.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Hold back Transformers' loading report and progress bar, where the caller reports what matters of them."""
+    logging = transformers.logging
+    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()

@@ -1,0 +1,40 @@
+"""The ways to grow a position table. Each takes and returns usable rows only."""
+
+import torch
+from torch import Tensor
+
+from ..modeling.settings import Settings
+
+HIERARCHICAL_ALPHA = 0.4
+
+
+def grow(table: Tensor, settings: Settings, source_length: int) -> Tensor:
+    """`table` with `max_length` rows. It is the source's, or the longer one of a model converted before."""
+    length = settings.max_length
+    if length == len(table):
+        return table
+    if settings.positions == "interpolate":
+        return _interpolate(table, length)
+    if settings.positions == "hierarchical":
+        return torch.cat([table, _hierarchical(table[:source_length], length)[len(table) :]])
+    first, last = settings.cycle_rows or (0, source_length - 1)
+    new = torch.arange(len(table), length, device=table.device) - source_length
+    return torch.cat([table, table[first + new % (last - first + 1)]])
+
+
+def _interpolate(table: Tensor, length: int) -> Tensor:
+    """Stretch the table linearly, keeping its first and last rows at the ends."""
+    places = torch.linspace(0, len(table) - 1, length, dtype=torch.float64)
+    below, above, share = places.floor().long(), places.ceil().long(), places.frac().float().to(table.device)
+    return torch.lerp(table[below].float(), table[above].float(), share[:, None]).to(table.dtype)
+
+
+def _hierarchical(table: Tensor, length: int) -> Tensor:
+    """Su Jianlin's decomposition: row i * n + j mixes rows i and j, and the first n rows stay as they are."""
+    if len(table) == 1:
+        return table.expand(length, -1)
+    while len(table) < length:
+        rows = torch.arange(min(length, len(table) ** 2), device=table.device)
+        shift = (table.float() - table[0].float()) * (HIERARCHICAL_ALPHA / (1 - HIERARCHICAL_ALPHA))
+        table = (table[rows % len(table)].float() + shift[rows // len(table)]).to(table.dtype)
+    return table

@@ -1,0 +1,57 @@
+"""What travels with the weights: the tokenizer, generation settings, licences and sentence-transformers modules."""
+
+import shutil
+from pathlib import Path
+
+from transformers import GenerationConfig, PreTrainedTokenizerBase
+
+from ..checkpoints import Checkpoint, read_json, write_json
+
+COPIED = ("generation_config.json", "modules.json", "config_sentence_transformers.json", "LICENSE*", "NOTICE*")
+
+
+def set_tokenizer_length(tokenizer: PreTrainedTokenizerBase, length: int) -> None:
+    """Set the limit, and clear the other places where a tokenizer remembers a fixed length."""
+    tokenizer.model_max_length = length
+    for name in ("max_len", "max_length", "stride", "truncation_strategy", "pad_to_multiple_of"):
+        tokenizer.init_kwargs.pop(name, None)
+    if backend := getattr(tokenizer, "backend_tokenizer", None):
+        backend.no_truncation()
+        backend.no_padding()
+
+
+def write_side_files(source: Checkpoint, folder: Path, length: int) -> None:
+    if source.tokenizer is not None:
+        set_tokenizer_length(source.tokenizer, length)
+        source.tokenizer.save_pretrained(folder)
+    for pattern in COPIED:
+        for path in filter(Path.is_file, source.folder.glob(pattern)):
+            shutil.copyfile(path, folder / path.name)
+    if source.config.is_encoder_decoder and not (folder / "generation_config.json").exists():
+        # Older checkpoints keep their generation settings in the model's config, which no longer saves them.
+        saved = read_json(source.folder / "config.json")
+        GenerationConfig.from_model_config(saved).to_json_file(folder / "generation_config.json")
+    for path in source.folder.glob("sentence_*_config.json"):
+        write_json(folder / path.name, _with_length(read_json(path), length))
+    if (folder / "modules.json").exists():
+        for module in read_json(folder / "modules.json"):
+            _copy_module(source.folder, folder, module.get("path", ""))
+
+
+def _with_length(config: dict[str, object], length: int) -> dict[str, object]:
+    """A sentence-transformers config, whose limits win over the tokenizer's, with each of them at `length`."""
+    limits = ("max_seq_length", "model_max_length", "max_length")
+    return {
+        name: _with_length(value, length) if isinstance(value, dict) else length if name in limits else value
+        for name, value in config.items()
+    }
+
+
+def _copy_module(source: Path, folder: Path, path: str) -> None:
+    if not (folder / path).resolve().is_relative_to(folder.resolve()):
+        raise ValueError(f"modules.json names {path!r}, which lies outside the checkpoint.")
+    if Path(path).parts and (source / path).is_dir():
+        for file in filter(Path.is_file, (source / path).rglob("*")):
+            target = folder / file.relative_to(source)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, target)

@@ -1,0 +1,97 @@
+"""From a source's tensors to the converted model's. This works on the file's contents, so that none is dropped."""
+
+import re
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedConfig
+
+from ..modeling.seq2seq import RESERVED_ROWS
+from ..modeling.settings import Settings
+from ..registry import family_of
+from .positions import grow
+from .recipe import previous_settings, source_length_of
+
+LEGACY_NAMES = {r"LayerNorm\.gamma$": "LayerNorm.weight", r"LayerNorm\.beta$": "LayerNorm.bias"}
+# Index buffers that old versions saved. They are not weights, and have the old length.
+STALE_BUFFER = re.compile(r"embeddings\.(position_ids|token_type_ids)$|h\.\d+\.attn\.(masked_)?bias$")
+
+
+def convert_tensors(
+    source: Mapping[str, Tensor], source_config: PreTrainedConfig, config: PreTrainedConfig
+) -> tuple[dict[str, Tensor], list[str]]:
+    """The converted tensors, which may share storage with the source's, and notes for the user."""
+    family, settings = family_of(config.model_type), Settings.from_saved(config.longconvert)
+    with torch.device("meta"):
+        model = family.model_class(family.auto_name(config.architectures))(config)
+    tensors = {_rename(name, source_config): value for name, value in source.items() if not STALE_BUFFER.search(name)}
+    prefix = f"{model.base_model_prefix}."
+    prefix = prefix if any(name.startswith(prefix) for name in tensors) else ""
+    expected = {prefix + name: value.shape for name, value in model.base_model.state_dict().items()}
+
+    notes = []
+    if (name := prefix + family.position_table) in expected and name in tensors:
+        reserved = RESERVED_ROWS if config.is_encoder_decoder else config.reserved_rows(config)
+        rows, notes = _rows_to_keep(tensors[name][reserved:], source_config, settings)
+        tensors[name] = torch.cat([tensors[name][:reserved], grow(rows, settings, source_length_of(source_config))])
+    _match_global_projections(tensors, expected)
+    _check(tensors, expected, source_config)
+
+    known = {*expected, *model.state_dict()}
+    if extra := sorted(tensors.keys() - known):
+        shown = ", ".join(extra[:12]) + (f" and {len(extra) - 12} more" if len(extra) > 12 else "")
+        notes.append(f"{type(model).__name__} does not use these tensors of the source: {shown}.")
+    return tensors, notes
+
+
+def _rename(name: str, config: PreTrainedConfig) -> str:
+    for old, new in LEGACY_NAMES.items():
+        name = re.sub(old, new, name)
+    return re.sub(r"^longformer\.", "roberta.", name) if config.model_type == "longformer" else name
+
+
+def _rows_to_keep(table: Tensor, source_config: PreTrainedConfig, settings: Settings) -> tuple[Tensor, list[str]]:
+    """All of a table, unless its added rows were never trained and another way to grow it is asked for."""
+    before, source_length = previous_settings(source_config), source_length_of(source_config)
+    if len(table) <= source_length or not before:
+        return table, []
+    old = Settings(**before)
+    if (old.positions, old.cycle_rows) == (settings.positions, settings.cycle_rows):
+        return table, []
+    if old.positions != "interpolate" and torch.equal(grow(table[:source_length], old, source_length), table):
+        return table[:source_length], []
+    return table, [f"The source's {len(table)} position rows are kept as they are; only further rows follow `positions`."]
+
+
+def _match_global_projections(tensors: dict[str, Tensor], expected: Mapping[str, torch.Size]) -> None:
+    """Clone the global projections that the model lacks, and drop those that it has no place for."""
+    for name in expected:
+        local = name.replace("_global.", ".")
+        if name not in tensors and local in tensors:
+            tensors[name] = tensors[local].clone()
+    for name in [name for name in tensors if name not in expected and name.replace("_global.", ".") in expected]:
+        if not torch.equal(tensors.pop(name), tensors[name.replace("_global.", ".")]):
+            raise ValueError(
+                "The source has trained global projections, which these settings would discard; keep "
+                "global_projections, or convert the original model."
+            )
+
+
+def _check(tensors: Mapping[str, Tensor], expected: Mapping[str, torch.Size], config: PreTrainedConfig) -> None:
+    tied_or_optional = re.compile(r"pooler\.|embed_tokens\.|shared\.")
+    for name, shape in expected.items():
+        if name not in tensors and not tied_or_optional.search(name):
+            raise ValueError(f"The weights lack {name}, so they are not those of the {config.model_type} in the config.")
+        if name in tensors and tensors[name].shape != shape:
+            raise ValueError(f"{name} is {tuple(tensors[name].shape)}, but the config implies {tuple(shape)}.")
+
+
+def for_saving(tensors: Mapping[str, Tensor], dtype: torch.dtype | None = None) -> dict[str, Tensor]:
+    """Contiguous tensors that share no storage, as safetensors wants them, in `dtype` if one is given."""
+    result, seen = {}, set()
+    for name, tensor in tensors.items():
+        tensor = (tensor.to(dtype) if dtype and tensor.is_floating_point() else tensor).contiguous()
+        result[name] = tensor.clone() if tensor.data_ptr() in seen else tensor
+        seen.add(tensor.data_ptr())
+    return result

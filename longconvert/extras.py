@@ -1,0 +1,13 @@
+"""Optional dependencies."""
+
+from importlib.util import find_spec
+
+EXTRAS = {"lora": ("peft",), "onnx": ("onnx", "onnxscript", "onnxruntime"), "plot": ("matplotlib",)}
+
+
+def require(extra: str) -> None:
+    if missing := [name for name in EXTRAS[extra] if find_spec(name) is None]:
+        raise ImportError(
+            f"This needs {', '.join(missing)}: install longconvert's `{extra}` extra (pip install '.[{extra}]' in "
+            "its checkout)."
+        )

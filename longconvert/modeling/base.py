@@ -1,0 +1,182 @@
+"""What every family's config, base model and layers share. A family lists these before its stock classes."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedConfig, PreTrainedModel
+
+from .attention import SparseSelfAttention
+from .masks import check_length, global_rule, positions, signed_mask
+from .plan import Plan
+from .settings import FORMAT_VERSION, Settings
+
+FEED_FORWARD_TOKENS = 1024
+
+ENCODER_HEADS = ("MaskedLM", "QuestionAnswering", "SequenceClassification", "TokenClassification", "MultipleChoice")
+
+
+class LongConfig:
+    """Adds `longconvert` to a stock config: the settings, the format version and a few facts about the source."""
+
+    heads: ClassVar[tuple[str, ...]] = ENCODER_HEADS
+    renamed_heads: ClassVar[dict[str, str]] = {}
+    # Saving a config with this set copies its file, which also holds the models, and all that the file imports.
+    _auto_class = "AutoConfig"
+    longconvert: dict[str, Any]
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        saved = kwargs.pop("longconvert", None) or {}
+        super().__post_init__(**kwargs)  # type: ignore[misc]
+        saved = {"format_version": FORMAT_VERSION, "max_length": self.table_length(), **saved}
+        self.longconvert = saved | Settings.from_saved(saved).to_dict()
+        module = type(self).__module__.rpartition(".")[2]
+        self.auto_map = {auto: f"{module}.{name}" for auto, name in self.class_names().items()}
+
+    @classmethod
+    def class_names(cls) -> dict[str, str]:
+        """The name of this family's class for each Auto class."""
+        stem = cls.__name__.removesuffix("Config")
+        heads = {f"AutoModelFor{head}": stem + cls.renamed_heads.get(head, f"For{head}") for head in cls.heads}
+        return {"AutoConfig": cls.__name__, "AutoModel": f"{stem}Model", **heads}
+
+    @classmethod
+    def reserved_rows(cls, config: PreTrainedConfig) -> int:
+        """How many rows of the position table come before the first position's."""
+        return 0
+
+    def table_length(self: Any) -> int:
+        return self.max_position_embeddings - self.reserved_rows(self)
+
+
+class PaddingRowConfig(LongConfig):
+    """RoBERTa and its kin keep a position row for padding, and count from the next."""
+
+    @classmethod
+    def reserved_rows(cls, config: PreTrainedConfig) -> int:
+        return config.pad_token_id + 1
+
+
+class LongPreTrainedModel(PreTrainedModel):
+    task: ClassVar[str | None] = None
+    # Trainer takes `**kwargs` in `forward` to mean that the loss is already scaled for gradient accumulation.
+    accepts_loss_kwargs = False
+    supports_gradient_checkpointing = True
+    _supports_sdpa = True
+    _supports_flex_attn = True
+    _supports_flash_attn = False
+    _supports_attention_backend = False
+    _can_compile_fullgraph = False
+
+    @torch.compiler.disable
+    def signed_mask(
+        self,
+        input_ids: Tensor | None,
+        inputs_embeds: Tensor | None,
+        attention_mask: Tensor | None,
+        global_attention_mask: Tensor | None,
+        past: int = 0,
+    ) -> Tensor:
+        """The (batch, 1, 1, tokens) mask for the layers, with this head's default global tokens."""
+        tokens = input_ids if input_ids is not None else inputs_embeds
+        if tokens is None or (input_ids is not None and inputs_embeds is not None):
+            raise ValueError("You must specify exactly one of input_ids or inputs_embeds")
+        shape = tokens.shape if input_ids is not None else tokens.shape[:-1]
+        saved = self.config.longconvert
+        mask = signed_mask(
+            (*shape[:-1], past + shape[-1]),
+            tokens.device,
+            attention_mask,
+            global_attention_mask,
+            global_rule(saved["global_tokens"], self.task, saved["causal"]),
+            input_ids,
+            saved.get("separator_id"),
+        )
+        check_length(mask[:, 0, 0] >= 0, saved["max_length"])
+        return mask
+
+
+class LongEncoder(LongPreTrainedModel):
+    """A base model. A family says how to `make_sparse` the stock model once that is built."""
+
+    def __init__(self, config: PreTrainedConfig, *args: Any, **kwargs: Any) -> None:
+        super().__init__(config, *args, **kwargs)
+        Settings.from_saved(config.longconvert).check_shape(config.num_hidden_layers, config.num_attention_heads)
+        self.make_sparse()
+        self.post_init()
+
+    def make_sparse(self) -> None:
+        raise NotImplementedError
+
+    def default_position_ids(self, real: Tensor, input_ids: Tensor | None) -> Tensor:
+        reserved = self.config.reserved_rows(self.config)
+        if not reserved or input_ids is None:
+            return positions(real) + reserved
+        # As in the stock models, a padding id takes the padding row wherever it stands, and is not counted.
+        counted = ((input_ids != reserved - 1) & ((positions(real) > 0) | real)).long()
+        return counted.cumsum(1) * counted + (reserved - 1)
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        global_attention_mask: Tensor | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        """As the stock model's, but for the masks.
+
+        Args:
+            attention_mask: (batch, tokens) with 0 for padding, 1 for local and 2 for global tokens; or the signed
+                mask, (batch, 1, 1, tokens). A row without a 2 gets the checkpoint's default global tokens.
+            global_attention_mask: (batch, tokens) with 1 for global tokens. It is taken as it is, even if empty.
+        """
+        mask = self.signed_mask(input_ids, inputs_embeds, attention_mask, global_attention_mask)
+        if position_ids is None:
+            position_ids = self.default_position_ids(mask[:, 0, 0] >= 0, input_ids)
+        if token_type_ids is None and getattr(self.config, "type_vocab_size", 0):
+            token_type_ids = torch.zeros_like(mask[:, 0, 0])
+        if token_type_ids is not None:
+            kwargs["token_type_ids"] = token_type_ids
+        return super().forward(
+            input_ids=input_ids,
+            attention_mask=with_plan(mask),
+            position_ids=position_ids,
+            inputs_embeds=inputs_embeds,
+            **with_attention_flag(self.config, kwargs),
+        )
+
+
+class LongBertStyleLayer:
+    """For the stock layers that are laid out as BERT's is."""
+
+    attention: Any
+
+    def __init__(self, config: PreTrainedConfig, layer_idx: int) -> None:
+        super().__init__(config, layer_idx=layer_idx)  # type: ignore[call-arg]
+        self.attention.self = SparseSelfAttention(config, layer_idx)
+        self.chunk_size_feed_forward = 0
+
+    def feed_forward_chunk(self, attention_output: Tensor) -> Tensor:
+        return in_slices(super().feed_forward_chunk, attention_output)  # type: ignore[misc]
+
+
+with_plan = torch.compiler.disable(Plan.attach)
+
+
+def with_attention_flag(config: PreTrainedConfig, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The layers compute attention maps only on request, so the config's wish has to reach them."""
+    if kwargs.get("output_attentions") is None and config.output_attentions:
+        return kwargs | {"output_attentions": True}
+    return kwargs
+
+
+def in_slices(function: Callable[[Tensor], Tensor], hidden: Tensor) -> Tensor:
+    """Apply a function of single tokens to a long input slice by slice, so that its wide middle stays small."""
+    if torch.compiler.is_compiling() or hidden.shape[1] <= FEED_FORWARD_TOKENS:
+        return function(hidden)
+    size = FEED_FORWARD_TOKENS if hidden.device.type == "cpu" else 16 * FEED_FORWARD_TOKENS
+    return torch.cat([function(part) for part in hidden.chunk(-(-hidden.shape[1] // size), dim=1)], dim=1)

@@ -1,0 +1,133 @@
+"""The task heads of the encoder families: the stock heads over a long base model.
+
+Each `forward` names `global_attention_mask`, since Trainer drops the columns that a signature does not name.
+"""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from transformers import PreTrainedConfig
+from transformers.modeling_outputs import MultipleChoiceModelOutput
+from transformers.utils import can_return_tuple
+
+from .base import LongPreTrainedModel
+
+
+class LongHead(LongPreTrainedModel):
+    """Builds the stock head, and puts a `base_class` in the place of its base model."""
+
+    base_class: ClassVar[type[LongPreTrainedModel]]
+
+    def __init__(self, config: PreTrainedConfig) -> None:
+        super().__init__(config)
+        options = {"add_pooling_layer": False} if getattr(self.base_model, "pooler", True) is None else {}
+        setattr(self, self.base_model_prefix, self.base_class(config, **options))
+        self.post_init()
+
+
+class LongLabelledHead(LongHead):
+    """The masked-LM, token-classification and sequence-classification heads."""
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        labels: Tensor | None = None,
+        global_attention_mask: Tensor | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        mask = self.signed_mask(input_ids, inputs_embeds, attention_mask, global_attention_mask)
+        inputs = _given(token_type_ids=token_type_ids, position_ids=position_ids, inputs_embeds=inputs_embeds)
+        return super().forward(input_ids=input_ids, attention_mask=mask, labels=labels, **inputs, **kwargs)
+
+
+class LongSequenceHead(LongLabelledHead):
+    task = "sequence-classification"
+
+
+class LongQuestionHead(LongHead):
+    task = "question-answering"
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        start_positions: Tensor | None = None,
+        end_positions: Tensor | None = None,
+        global_attention_mask: Tensor | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        """The positions are (batch,), or (batch, occurrences) filled up with -100. See `span_loss`."""
+        mask = self.signed_mask(input_ids, inputs_embeds, attention_mask, global_attention_mask)
+        inputs = _given(token_type_ids=token_type_ids, position_ids=position_ids, inputs_embeds=inputs_embeds)
+        output = super().forward(input_ids=input_ids, attention_mask=mask, return_dict=True, **inputs, **kwargs)
+        if start_positions is None or end_positions is None:
+            return output
+        real = mask[:, 0, 0] >= 0
+        start_loss = span_loss(output.start_logits, start_positions, real)
+        return replace(output, loss=(start_loss + span_loss(output.end_logits, end_positions, real)) / 2)
+
+
+class LongChoiceHead(LongHead):
+    task = "multiple-choice"
+
+    def score(self, output: Any) -> Tensor:
+        """One logit for each row of the base model's output."""
+        return self.classifier(self.dropout(output.pooler_output))
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        labels: Tensor | None = None,
+        global_attention_mask: Tensor | None = None,
+        **kwargs: Any,
+    ) -> MultipleChoiceModelOutput:
+        """Inputs are (batch, choices, tokens). A signed mask is (batch * choices, 1, 1, tokens)."""
+        embeds = None if inputs_embeds is None else inputs_embeds.flatten(0, 1)
+        ids, mask, types, places, marked = (
+            tensor.flatten(0, 1) if tensor is not None and tensor.dim() == 3 else tensor
+            for tensor in (input_ids, attention_mask, token_type_ids, position_ids, global_attention_mask)
+        )
+        mask = self.signed_mask(ids, embeds, mask, marked)
+        output = self.base_model(ids, mask, types, places, embeds, return_dict=True, **kwargs)
+        tokens = input_ids if input_ids is not None else inputs_embeds
+        assert tokens is not None
+        logits = self.score(output).view(-1, tokens.shape[1])
+        loss = None if labels is None else functional.cross_entropy(logits, labels.to(logits.device))
+        return MultipleChoiceModelOutput(
+            loss=loss, logits=logits, hidden_states=output.hidden_states, attentions=output.attentions
+        )
+
+
+def span_loss(logits: Tensor, positions: Tensor, real: Tensor) -> Tensor:
+    """Minus the log of the summed probability of an answer's occurrences, over real tokens only.
+
+    Positions that are negative, past the end or on padding are ignored, and so is a row that has no others.
+    """
+    width = logits.shape[1]
+    positions = positions.to(logits.device).view(len(logits), -1)
+    slots = torch.where((positions >= 0) & (positions < width), positions, width)
+    gold = real.new_zeros(len(logits), width + 1).scatter(1, slots, True)[:, :width] & real
+    logits, lowest = logits.float(), torch.finfo(torch.float32).min
+    losses = logits.masked_fill(~real, lowest).logsumexp(1) - logits.masked_fill(~gold, lowest).logsumexp(1)
+    labelled = gold.any(1)
+    return torch.where(labelled, losses, 0).sum() / labelled.sum().clamp(min=1)
+
+
+def _given(**inputs: Tensor | None) -> dict[str, Tensor]:
+    return {name: tensor for name, tensor in inputs.items() if tensor is not None}

@@ -1,0 +1,164 @@
+"""Runs tiles on torch's fused attention, a cache-sized group at a time.
+
+The backward pass computes each group again, with the same dropout, so no attention probabilities are stored.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.utils.checkpoint import get_device_states, set_device_states
+
+from .plan import Tiles
+
+# How many key elements are gathered at once. A CPU wants them in its caches; an accelerator wants few launches.
+CPU_ELEMENTS_PER_THREAD = 2**19
+ACCELERATOR_ELEMENTS = 2**26
+
+
+@dataclass(frozen=True)
+class RelativeBias:
+    """A term added to the scores: `function(query, key, key position - query position, *tables)`.
+
+    Each table has the heads as its first dimension. The result is (tiles, heads, Q, K).
+    """
+
+    function: Callable[..., Tensor]
+    tables: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The arithmetic of one tile. Query, key and value are (tiles, heads, Q or K, head size)."""
+
+    scale: float
+    dropout: float = 0.0
+    random_bias: float = 0.0
+    relative: RelativeBias | None = None
+
+    @property
+    def tables(self) -> tuple[Tensor, ...]:
+        return self.relative.tables if self.relative else ()
+
+    def with_tables(self, tables: Sequence[Tensor]) -> "Kernel":
+        return replace(self, relative=replace(self.relative, tables=tuple(tables))) if self.relative else self
+
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, tiles: Tiles) -> Tensor:
+        # With dropout, torch's CPU attention is not fused and draws its mask slowly.
+        if torch.compiler.is_exporting() or (self.dropout and query.device.type == "cpu"):
+            return self.drop(self.probabilities(query, key, tiles)) @ value
+        offsets = self._offsets(query, key, tiles)
+        return functional.scaled_dot_product_attention(query, key, value, offsets, self.dropout, scale=self.scale)
+
+    def probabilities(self, query: Tensor, key: Tensor, tiles: Tiles) -> Tensor:
+        scores = (query * self.scale) @ key.mT
+        return scores.add_(self._offsets(query, key, tiles)).softmax(-1).to(query.dtype)
+
+    def drop(self, probabilities: Tensor) -> Tensor:
+        if not 0 < self.dropout < 1 or probabilities.device.type != "cpu":
+            return functional.dropout(probabilities, self.dropout)
+        # Sixteen random bits an element: one 64-bit draw serves four.
+        count, dropped = probabilities.numel(), min(round(self.dropout * 2**16), 2**16 - 1)
+        bits = torch.empty((count + 3) // 4, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+        kept = (bits[:count] >= dropped - 2**15).view(torch.uint8).view_as(probabilities)
+        return probabilities * kept.to(probabilities.dtype).mul_(2**16 / (2**16 - dropped))
+
+    def _offsets(self, query: Tensor, key: Tensor, tiles: Tiles) -> Tensor:
+        offsets = torch.where(tiles.allowed, query.new_zeros(()), -torch.inf)
+        if tiles.is_random is not None:
+            offsets = offsets + self.random_bias * tiles.is_random.to(query.dtype)
+        if self.relative is None:
+            return offsets[:, None]
+        distance = tiles.keys[:, None, :] - tiles.queries[:, :, None]
+        tables = (table.to(query.dtype) for table in self.tables)
+        return offsets[:, None] + self.relative.function(query, key, distance, *tables)
+
+
+def gather(tokens: Tensor, index: Tensor) -> Tensor:
+    """(tokens, heads, head size) at (tiles, slots), as (tiles, heads, slots, head size)."""
+    if torch.compiler.is_exporting():
+        return functional.embedding(index, tokens.flatten(1)).unflatten(-1, tokens.shape[1:]).transpose(1, 2)
+    return tokens.index_select(0, index.flatten()).unflatten(0, index.shape).transpose(1, 2)
+
+
+def gather_queries(tokens: Tensor, tiles: Tiles) -> Tensor:
+    return gather(tokens, tiles.queries.clamp(max=tokens.shape[0] - 1))
+
+
+def scatter(output: Tensor, tiles: Tiles, result: Tensor) -> None:
+    """Write tiles' results into (tokens + 1, heads, head size). The last row takes those that are not needed."""
+    output[tiles.queries] = result.transpose(1, 2).to(output.dtype)
+
+
+def groups(tile_sets: Sequence[Tiles], key: Tensor) -> Iterator[Tiles]:
+    """Tiles in groups that bound the memory in use."""
+    if torch.compiler.is_exporting():
+        yield from tile_sets
+        return
+    budget = CPU_ELEMENTS_PER_THREAD * torch.get_num_threads() if key.device.type == "cpu" else ACCELERATOR_ELEMENTS
+    _, heads, head_size = key.shape
+    for tiles in tile_sets:
+        elements = tiles.keys.shape[1] * heads * max(head_size, tiles.queries.shape[1])
+        yield from tiles.split(max(1, budget // elements))
+
+
+def attend_tiles(query: Tensor, key: Tensor, value: Tensor, tile_sets: Sequence[Tiles], kernel: Kernel) -> Tensor:
+    """Attention over (tokens, heads, head size), as (tokens + 1, heads, head size). Queries in no tile get zeros."""
+    work = list(groups(tile_sets, key))
+    if torch.compiler.is_exporting() or not torch.is_grad_enabled():
+        return _forward(query, key, value, work, kernel)
+    return _Recomputed.apply(work, kernel, query, key, value, *kernel.tables)
+
+
+def _forward(query: Tensor, key: Tensor, value: Tensor, work: list[Tiles], kernel: Kernel) -> Tensor:
+    output = query.new_zeros(query.shape[0] + 1, *query.shape[1:])
+    for tiles in work:
+        result = kernel(gather_queries(query, tiles), gather(key, tiles.keys), gather(value, tiles.keys), tiles)
+        scatter(output, tiles, result)
+    return output
+
+
+class _Recomputed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, work: list[Tiles], kernel: Kernel, *inputs: Tensor) -> Tensor:
+        ctx.save_for_backward(*inputs)
+        ctx.work, ctx.kernel = work, kernel
+        ctx.random_state = torch.get_rng_state(), *get_device_states(*inputs)
+        query, key, value = inputs[:3]
+        with torch.autocast(query.device.type, enabled=False):
+            return _forward(query, key, value, work, kernel)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        inputs = ctx.saved_tensors
+        sums = [torch.zeros_like(tensor, dtype=torch.promote_types(tensor.dtype, torch.float32)) for tensor in inputs]
+        cpu_state, devices, device_states = ctx.random_state
+        device_type = gradient.device.type
+        with torch.random.fork_rng(devices, device_type=device_type), torch.autocast(device_type, enabled=False):
+            torch.set_rng_state(cpu_state)
+            if devices:
+                set_device_states(devices, device_states, device_type=device_type)
+            for tiles in ctx.work:
+                _add_gradients(sums, inputs, gradient, tiles, ctx.kernel)
+        return None, None, *(total.to(tensor.dtype) for total, tensor in zip(sums, inputs, strict=True))
+
+
+def _add_gradients(
+    sums: list[Tensor], inputs: Sequence[Tensor], gradient: Tensor, tiles: Tiles, kernel: Kernel
+) -> None:
+    count = inputs[0].shape[0]
+    indices = (tiles.queries.clamp(max=count - 1), tiles.keys, tiles.keys)
+    gathered = [gather(tensor, index) for tensor, index in zip(inputs, indices, strict=False)]
+    leaves = [tensor.detach().requires_grad_() for tensor in (*gathered, *inputs[3:])]
+    with torch.enable_grad():
+        result = kernel.with_tables(leaves[3:])(leaves[0], leaves[1], leaves[2], tiles)
+    upstream = gather(gradient, tiles.queries) * (tiles.queries < count)[:, None, :, None]
+    parts = torch.autograd.grad(result, leaves, upstream)
+    for total, index, part in zip(sums, indices, parts, strict=False):
+        total.index_add_(0, index.flatten(), part.transpose(1, 2).flatten(0, 1).to(total.dtype))
+    for total, part in zip(sums[3:], parts[3:], strict=True):
+        total.add_(part)

@@ -1,0 +1,121 @@
+"""From the masks that a model takes to the signed mask that its layers get."""
+
+import torch
+from torch import Tensor
+from transformers.utils import logging
+
+from .plan import real_span
+
+logger = logging.get_logger("transformers.longconvert")
+
+QUESTION_LIMIT = 128
+
+# What `auto` and `stock` mean under each head. The stock rules are those of transformers' own Longformer.
+HEAD_RULES = {
+    "auto": {"question-answering": "question", "multiple-choice": "question", None: "ends"},
+    "stock": {
+        "question-answering": "before-separator",
+        "multiple-choice": "after-separators",
+        "sequence-classification": "first",
+        None: "none",
+    },
+}
+
+
+def global_rule(global_tokens: str, task: str | None, causal: bool = False) -> str:
+    """The rule that a `global_tokens` setting stands for under a head."""
+    if global_tokens not in HEAD_RULES:
+        return global_tokens
+    rules = HEAD_RULES[global_tokens]
+    return "none" if causal else rules.get(task, rules[None])
+
+
+def default_globals(rule: str, real: Tensor, input_ids: Tensor | None, separator_id: int | None) -> Tensor:
+    """Which of the (batch, tokens) are global when the caller marks none."""
+    if rule == "none":
+        return torch.zeros_like(real)
+    rank = real.long().cumsum(1)
+    first, last = real & (rank == 1), real & (rank == rank[:, -1:])
+    if rule == "first":
+        return first
+    if rule == "ends":
+        return first | last
+    if input_ids is None or separator_id is None:
+        logger.warning_once(
+            "Finding the question takes `input_ids` and the separator's id, which conversion reads from the "
+            "tokenizer. Only the first and last tokens are global; pass `global_attention_mask` to mark the question."
+        )
+        return first | last
+    separators = real & (input_ids == separator_id)
+    before = real & (separators.long().cumsum(1) == 0)
+    has_second_segment = (separators & ~last).sum(1, keepdim=True) > 0
+    if rule == "before-separator":
+        return before & has_second_segment
+    if rule == "after-separators":
+        return real & (rank > before.sum(1, keepdim=True) + 2)
+    return first | last | (before & has_second_segment & (rank <= QUESTION_LIMIT))
+
+
+def signed_mask(
+    shape: tuple[int, ...],
+    device: torch.device,
+    attention_mask: Tensor | None,
+    global_attention_mask: Tensor | None,
+    rule: str = "none",
+    input_ids: Tensor | None = None,
+    separator_id: int | None = None,
+) -> Tensor:
+    """A new (batch, 1, 1, tokens) mask of -1 for padding, 0 for local and 1 for global tokens."""
+    if not torch.compiler.is_exporting():
+        _check(tuple(shape), attention_mask, global_attention_mask)
+    is_signed = attention_mask is not None and attention_mask.dim() == 4
+    if attention_mask is None:
+        levels = torch.zeros(shape, dtype=torch.long, device=device)
+    else:
+        levels = attention_mask[:, 0, 0] if is_signed else attention_mask.long() - 1
+    real, marked = levels >= 0, levels > 0
+    if global_attention_mask is not None:
+        marked = marked | (global_attention_mask != 0)
+    elif not is_signed:
+        unmarked = marked.sum(1, keepdim=True) == 0
+        marked = marked | (unmarked & default_globals(rule, real, input_ids, separator_id))
+    return torch.where(real, marked.long(), -1)[:, None, None]
+
+
+def _check(shape: tuple[int, ...], mask: Tensor | None, global_mask: Tensor | None) -> None:
+    if len(shape) != 2 or 0 in shape:
+        raise ValueError(f"The input must be (batch, tokens), with at least one token; got {shape}.")
+    if global_mask is not None and global_mask.shape != shape:
+        raise ValueError(f"global_attention_mask is {tuple(global_mask.shape)}, but the input is {shape}.")
+    if mask is None or (mask.shape == (shape[0], 1, 1, shape[1]) and mask.dtype != torch.bool):
+        return
+    if mask.shape != shape:
+        raise ValueError(
+            f"attention_mask must be {shape}, or a signed mask shaped {(shape[0], 1, 1, shape[1])}; "
+            f"got {mask.dtype} {tuple(mask.shape)}."
+        )
+    if (mask < 0).any():
+        raise ValueError(
+            "A 2-D attention_mask holds 0 for padding, 1 for local and 2 for global tokens, never negative values. "
+            "Pass a signed mask as mask[:, None, None, :]."
+        )
+    if ((mask != 0) & (mask != 1) & (mask != 2)).any():
+        raise ValueError("A 2-D attention_mask holds only 0 (padding), 1 (local) and 2 (global).")
+
+
+def check_length(real: Tensor, limit: int) -> None:
+    """Refuse a row longer than the model. Padding on either side does not count."""
+    if not torch.compiler.is_exporting() and real.shape[1] > limit:
+        longest = int(real_span(real)[1].max())
+        if longest > limit:
+            raise ValueError(
+                f"The input has {longest} tokens and this model takes {limit}. Truncate it, or convert the model "
+                "again with a greater max_length."
+            )
+
+
+def positions(real: Tensor) -> Tensor:
+    """Each token's distance from its row's first real token; 0 on the padding at either side."""
+    start, length = real_span(real)
+    distance = torch.arange(real.shape[1], device=real.device) - start[:, None]
+    return torch.where((distance >= 0) & (distance < length[:, None]), distance, 0)

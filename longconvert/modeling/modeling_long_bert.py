@@ -1,0 +1,48 @@
+"""BERT with sparse attention."""
+
+
+
+from torch import nn
+from transformers import BertConfig
+from transformers.models.bert import modeling_bert as stock
+
+from .attention import SparseSelfAttention
+from .base import LongBertStyleLayer, LongEncoder, LongConfig
+from .heads import LongChoiceHead, LongLabelledHead, LongQuestionHead, LongSequenceHead
+
+
+class LongBertConfig(LongConfig, BertConfig):
+    model_type = "long-bert"
+
+
+class LongBertLayer(LongBertStyleLayer, stock.BertLayer):
+    pass
+
+
+class LongBertModel(LongEncoder, stock.BertModel):
+    config_class = LongBertConfig
+    _no_split_modules = ["BertEmbeddings", "LongBertLayer"]
+    _can_record_outputs = {"hidden_states": LongBertLayer, "attentions": SparseSelfAttention}
+
+    def make_sparse(self) -> None:
+        self.encoder.layer = nn.ModuleList(LongBertLayer(self.config, i) for i in range(len(self.encoder.layer)))
+
+
+class LongBertForMaskedLM(LongLabelledHead, stock.BertForMaskedLM):
+    config_class, base_class = LongBertConfig, LongBertModel
+
+
+class LongBertForQuestionAnswering(LongQuestionHead, stock.BertForQuestionAnswering):
+    config_class, base_class = LongBertConfig, LongBertModel
+
+
+class LongBertForSequenceClassification(LongSequenceHead, stock.BertForSequenceClassification):
+    config_class, base_class = LongBertConfig, LongBertModel
+
+
+class LongBertForTokenClassification(LongLabelledHead, stock.BertForTokenClassification):
+    config_class, base_class = LongBertConfig, LongBertModel
+
+
+class LongBertForMultipleChoice(LongChoiceHead, stock.BertForMultipleChoice):
+    config_class, base_class = LongBertConfig, LongBertModel

@@ -1,0 +1,51 @@
+"""ELECTRA with sparse attention."""
+
+from typing import Any
+
+from torch import Tensor, nn
+from transformers import ElectraConfig
+from transformers.models.electra import modeling_electra as stock
+
+from .attention import SparseSelfAttention
+from .base import LongBertStyleLayer, LongEncoder, LongConfig
+from .heads import LongChoiceHead, LongLabelledHead, LongQuestionHead, LongSequenceHead
+
+
+class LongElectraConfig(LongConfig, ElectraConfig):
+    model_type = "long-electra"
+
+
+class LongElectraLayer(LongBertStyleLayer, stock.ElectraLayer):
+    pass
+
+
+class LongElectraModel(LongEncoder, stock.ElectraModel):
+    config_class = LongElectraConfig
+    _no_split_modules = ["ElectraEmbeddings", "LongElectraLayer"]
+    _can_record_outputs = {"hidden_states": LongElectraLayer, "attentions": SparseSelfAttention}
+
+    def make_sparse(self) -> None:
+        self.encoder.layer = nn.ModuleList(LongElectraLayer(self.config, i) for i in range(len(self.encoder.layer)))
+
+
+class LongElectraForMaskedLM(LongLabelledHead, stock.ElectraForMaskedLM):
+    config_class, base_class = LongElectraConfig, LongElectraModel
+
+
+class LongElectraForQuestionAnswering(LongQuestionHead, stock.ElectraForQuestionAnswering):
+    config_class, base_class = LongElectraConfig, LongElectraModel
+
+
+class LongElectraForSequenceClassification(LongSequenceHead, stock.ElectraForSequenceClassification):
+    config_class, base_class = LongElectraConfig, LongElectraModel
+
+
+class LongElectraForTokenClassification(LongLabelledHead, stock.ElectraForTokenClassification):
+    config_class, base_class = LongElectraConfig, LongElectraModel
+
+
+class LongElectraForMultipleChoice(LongChoiceHead, stock.ElectraForMultipleChoice):
+    config_class, base_class = LongElectraConfig, LongElectraModel
+
+    def score(self, output: Any) -> Tensor:
+        return self.classifier(self.sequence_summary(output.last_hidden_state))

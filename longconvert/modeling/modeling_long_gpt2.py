@@ -1,0 +1,96 @@
+"""GPT-2 with a causal window, and first tokens that stay in view."""
+
+from typing import Any
+
+from torch import Tensor, nn
+from transformers import GPT2Config
+from transformers.models.gpt2 import modeling_gpt2 as stock
+from transformers.pytorch_utils import Conv1D
+
+from .attention import Projected, SparseSelfAttention
+from .base import LongConfig, LongPreTrainedModel, with_plan
+from .heads import LongHead
+from .masks import positions
+from .settings import Settings
+
+
+class LongGPT2Config(LongConfig, GPT2Config):
+    model_type = "long-gpt2"
+    heads = ("CausalLM",)
+    renamed_heads = {"CausalLM": "LMHeadModel"}
+
+
+def given_cache(kwargs: dict[str, Any]) -> Any:
+    """Transformers is renaming `past_key_values` to `cache`, and the supported versions use either."""
+    cache = kwargs.get("cache")
+    return kwargs.get("past_key_values") if cache is None else cache
+
+
+class LongGPT2Attention(SparseSelfAttention):
+    projection_names = ()
+    dropout_field = "attn_pdrop"
+
+    def __init__(self, config: LongGPT2Config, layer_idx: int) -> None:
+        super().__init__(config, layer_idx, causal=True, global_projections=False)
+        self.scaling = self.scaling if config.scale_attn_weights else 1.0
+        if config.scale_attn_by_inverse_layer_idx:
+            self.scaling /= layer_idx + 1
+        self.c_attn = Conv1D(3 * config.n_embd, config.n_embd)
+        self.c_proj = Conv1D(config.n_embd, config.n_embd)
+        self.resid_dropout = nn.Dropout(config.resid_pdrop)
+
+    def project(self, hidden: Tensor, cache: Any = None) -> Projected:
+        query, key, value = self.c_attn(hidden).unflatten(-1, (3, self.num_heads, self.head_size)).unbind(2)
+        if cache is not None:
+            cached = cache.update(key.transpose(1, 2), value.transpose(1, 2), self.layer_idx)
+            key, value = (states[:, :, : cache.get_seq_length(self.layer_idx)].transpose(1, 2) for states in cached)
+        return self._by_head(query).contiguous(), self._by_head(key).contiguous(), self._by_head(value).contiguous()
+
+    def forward(  # type: ignore[override]
+        self, hidden_states: Tensor, attention_mask: Tensor, attention_maps: bool = False, **kwargs: Any
+    ) -> tuple[Tensor, Tensor | None]:
+        output, weights = self.attend(hidden_states, attention_mask, attention_maps, cache=given_cache(kwargs))
+        return self.resid_dropout(self.c_proj(output)), weights
+
+
+class LongGPT2Model(LongPreTrainedModel, stock.GPT2Model):
+    config_class = LongGPT2Config
+    _can_record_outputs = {"hidden_states": stock.GPT2Block, "attentions": SparseSelfAttention}
+
+    def __init__(self, config: LongGPT2Config) -> None:
+        super().__init__(config)
+        Settings.from_saved(config.longconvert).check_shape(config.n_layer, config.n_head)
+        for index, block in enumerate(self.h):
+            block.attn = LongGPT2Attention(config, index)
+        self.post_init()
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        *,
+        attention_mask: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        global_attention_mask: Tensor | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        """With a cache, the masks cover the cached tokens too."""
+        cache = given_cache(kwargs)
+        past = 0 if cache is None else int(cache.get_seq_length())
+        mask = self.signed_mask(input_ids, inputs_embeds, attention_mask, global_attention_mask, past)
+        if position_ids is None:
+            position_ids = positions(mask[:, 0, 0] >= 0)[:, past:]
+        return super().forward(
+            input_ids,
+            attention_mask=with_plan(mask, past),
+            position_ids=position_ids,
+            inputs_embeds=inputs_embeds,
+            # The stock model keeps `output_attentions` from its layers.
+            attention_maps=kwargs.get("output_attentions", self.config.output_attentions),
+            **kwargs,
+        )
+
+
+class LongGPT2LMHeadModel(LongHead, stock.GPT2LMHeadModel):
+    config_class, base_class = LongGPT2Config, LongGPT2Model
+    accepts_loss_kwargs = True  # The stock causal loss does divide by `num_items_in_batch`.

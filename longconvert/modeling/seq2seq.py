@@ -1,0 +1,128 @@
+"""What BART and mBART share: a sparse encoder with a position table of its own length, under the stock decoder."""
+
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+from transformers import PreTrainedConfig
+
+from .attention import SparseSelfAttention
+from .base import LongConfig, LongPreTrainedModel, with_attention_flag, with_plan
+from .heads import LongHead
+from .masks import positions
+from .settings import Settings
+
+RESERVED_ROWS = 2
+
+
+class LongSeq2SeqConfig(LongConfig):
+    """`max_position_embeddings` stays the decoder's. The encoder's table follows `max_length`."""
+
+    heads = ("Seq2SeqLM",)
+    renamed_heads = {"Seq2SeqLM": "ForConditionalGeneration"}
+
+
+class LongSeq2SeqAttention(SparseSelfAttention):
+    projection_names = ("q_proj", "k_proj", "v_proj")
+    dropout_field = "attention_dropout"
+
+    def __init__(self, config: PreTrainedConfig, layer_idx: int) -> None:
+        super().__init__(config, layer_idx)
+        self.out_proj = nn.Linear(config.d_model, config.d_model)
+
+    def forward(self, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor | None]:
+        output, weights = super().forward(*args, **kwargs)
+        return self.out_proj(output), weights
+
+
+class AddedPositions(nn.Embedding):
+    """A position table that the encoder reads itself, since the stock `forward` counts from the first column."""
+
+    def forward(self, tokens: Tensor, position_ids: Tensor | None = None) -> Tensor:
+        if position_ids is None:
+            return self.weight.new_zeros(())
+        return super().forward(position_ids + RESERVED_ROWS)
+
+
+class LongSeq2SeqEncoder(LongPreTrainedModel):
+    def __init__(self, config: PreTrainedConfig) -> None:
+        super().__init__(config)
+        settings = Settings.from_saved(config.longconvert)
+        settings.check_shape(config.encoder_layers, config.encoder_attention_heads)
+        self.max_source_positions = settings.max_length
+        self.embed_positions = AddedPositions(settings.max_length + RESERVED_ROWS, config.d_model)
+        for index, layer in enumerate(self.layers):
+            layer.self_attn = LongSeq2SeqAttention(config, index)
+        self.post_init()
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        global_attention_mask: Tensor | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        mask = self.signed_mask(input_ids, inputs_embeds, attention_mask, global_attention_mask)
+        embeds = self.embed_tokens(input_ids) if inputs_embeds is None else inputs_embeds
+        embeds = embeds + self.embed_positions(embeds, position_ids=positions(mask[:, 0, 0] >= 0))
+        kwargs = with_attention_flag(self.config, kwargs)
+        return super().forward(inputs_embeds=embeds, attention_mask=with_plan(mask), **kwargs)
+
+
+class LongSeq2SeqModel(LongPreTrainedModel):
+    encoder_class: ClassVar[type[LongSeq2SeqEncoder]]
+
+    def __init__(self, config: PreTrainedConfig) -> None:
+        super().__init__(config)
+        self.encoder = self.encoder_class(config)
+        self.post_init()
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        decoder_input_ids: Tensor | None = None,
+        decoder_attention_mask: Tensor | None = None,
+        encoder_outputs: Any = None,
+        inputs_embeds: Tensor | None = None,
+        global_attention_mask: Tensor | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        if encoder_outputs is None:
+            flags = {name: kwargs[name] for name in ("output_attentions", "output_hidden_states") if name in kwargs}
+            encoder_outputs = self.encoder(
+                input_ids, attention_mask, inputs_embeds, global_attention_mask, return_dict=True, **flags
+            )
+        if attention_mask is not None:  # The decoder only needs to know the padding.
+            attention_mask = attention_mask[:, 0, 0] >= 0 if attention_mask.dim() == 4 else attention_mask != 0
+        return super().forward(
+            input_ids, attention_mask, decoder_input_ids, decoder_attention_mask, encoder_outputs, **kwargs
+        )
+
+
+class LongSeq2SeqHead(LongHead):
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        decoder_input_ids: Tensor | None = None,
+        decoder_attention_mask: Tensor | None = None,
+        encoder_outputs: Any = None,
+        inputs_embeds: Tensor | None = None,
+        decoder_inputs_embeds: Tensor | None = None,
+        labels: Tensor | None = None,
+        global_attention_mask: Tensor | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        return super().forward(
+            input_ids,
+            attention_mask,
+            decoder_input_ids,
+            decoder_attention_mask,
+            encoder_outputs,
+            inputs_embeds=inputs_embeds,
+            decoder_inputs_embeds=decoder_inputs_embeds,
+            labels=labels,
+            global_attention_mask=global_attention_mask,
+            **kwargs,
+        )
