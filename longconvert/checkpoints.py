@@ -1,7 +1,6 @@
 """Finding and opening a checkpoint, from a folder or the Hub, with errors that name the cause."""
 
 import json
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,8 +19,14 @@ from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTr
 
 from .folders import PathLike
 from .registry import family_of, is_converted
+from .reports import command
 
-WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
+WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
 SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", "*.jinja", "*.py", "README.md", "LICENSE*", "NOTICE*", "?_*/*"]
 OTHER_FORMATS = ["onnx/*", "openvino/*", "coreml/*", "checkpoint-*", "runs/*"]
 VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
@@ -176,11 +181,6 @@ class Checkpoint:
             raise
 
 
-def command(*words: Any) -> str:
-    """A longconvert command that a shell reads back as these words."""
-    return shlex.join(["longconvert", *map(str, words)])
-
-
 def choose_device(device: str | None) -> torch.device:
     if device is None:
         return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
@@ -199,6 +199,13 @@ def usable_length(config: PreTrainedConfig) -> int:
     except ValueError:
         reserved = 2  # The most that any Transformers encoder keeps.
     return getattr(config, "max_position_embeddings", 512 + reserved) - reserved
+
+
+def window_length(config: PreTrainedConfig, max_length: int | None) -> int:
+    limit = usable_length(config)
+    if max_length is not None and not 0 < max_length <= limit:
+        raise ValueError(f"max_length is {max_length}, and this model takes from 1 to {limit} tokens.")
+    return max_length or limit
 
 
 def read_json(path: Path) -> Any:

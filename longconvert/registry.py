@@ -5,7 +5,6 @@ from importlib import import_module
 from typing import Any
 
 
-
 @dataclass(frozen=True)
 class Family:
     model_type: str  # The source's. A converted model's is this with `long-` before it.
@@ -52,6 +51,7 @@ FAMILIES = {
         Family("albert", "Albert"),
         Family("mpnet", "MPNet", relative_bias=True),
         Family("deberta-v2", "DebertaV2", relative_bias=True),
+        Family("big_bird", "BigBird"),
         Family("bart", "Bart", "encoder.embed_positions.weight"),
         Family("mbart", "MBart", "encoder.embed_positions.weight"),
         Family("gpt2", "GPT2", "wpe.weight"),

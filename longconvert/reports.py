@@ -1,6 +1,12 @@
 """Wording for the parts of reports that errors, cards and the command line all show."""
 
+import shlex
 from typing import Any
+
+
+def command(*words: Any) -> str:
+    """A longconvert command that a shell reads back as these words."""
+    return shlex.join(["longconvert", *map(str, words)])
 
 
 def describe(check: dict[str, Any]) -> str:

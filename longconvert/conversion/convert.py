@@ -60,7 +60,7 @@ def convert(
 
         chosen, calibration = choose_settings(original, calibrate, calibrate_seconds, settings)
         resolved = resolve_settings(original.config, chosen)
-    config = long_config(original.config, resolved, _separator(original.tokenizer))
+    config = long_config(original.config, resolved, original.tokenizer)
     if calibration:
         config.longconvert["calibration"] = calibration
     tensors, notes = convert_tensors(original.tensors(), original.config, config)
@@ -95,7 +95,7 @@ def convert_model(
     source_config = copy.deepcopy(model.config)
     source_config.architectures = [cls.__name__ for cls in type(model).__mro__]
     resolved = resolve_settings(source_config, settings)
-    config = long_config(source_config, resolved, _separator(tokenizer))
+    config = long_config(source_config, resolved, tokenizer)
     tensors, notes = convert_tensors(model.state_dict(), source_config, config)
     for note in (*caveats(source_config, resolved), *notes):
         warnings.warn(note, stacklevel=2)
@@ -129,10 +129,6 @@ def _parse_dtype(dtype: str | torch.dtype | None) -> torch.dtype | None:
 
 def _dtype_of(tensors: dict[str, Tensor]) -> torch.dtype:
     return next(tensor.dtype for tensor in tensors.values() if tensor.is_floating_point())
-
-
-def _separator(tokenizer: PreTrainedTokenizerBase | None) -> int | None:
-    return None if tokenizer is None else tokenizer.sep_token_id
 
 
 def _source_notes(source: Checkpoint) -> list[str]:

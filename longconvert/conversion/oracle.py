@@ -1,7 +1,7 @@
 """Attention the slow and obvious way, with a dense mask. It exists to check the fast path, and for nothing else."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
@@ -79,13 +79,18 @@ def attention_modules(model: nn.Module) -> list[SparseSelfAttention]:
 
 
 @contextmanager
-def dense_oracle(model: nn.Module) -> Iterator[None]:
-    """Run a model's sparse attention through the oracle."""
+def replaced_attention(model: nn.Module, attend: Callable[..., Any]) -> Iterator[None]:
+    """Have this one model call `attend(module, ...)` in the place of each module's own."""
     modules = attention_modules(model)
     for module in modules:
-        vars(module)["attend"] = partial(dense_attend, module)
+        vars(module)["attend"] = partial(attend, module)
     try:
         yield
     finally:
         for module in modules:
             del vars(module)["attend"]
+
+
+def dense_oracle(model: nn.Module) -> AbstractContextManager[None]:
+    """Run a model's sparse attention through the oracle."""
+    return replaced_attention(model, dense_attend)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from transformers import PreTrainedConfig
+from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 from ..checkpoints import usable_length
 from ..modeling.settings import FORMAT_VERSION, Settings
@@ -44,7 +44,7 @@ def previous_settings(config: PreTrainedConfig) -> dict[str, Any]:
     stock = {"max_length": usable_length(config), "dense_up_to": 0, "positions": "copy"}
     if config.model_type == "longformer":
         return stock | {"window": config.attention_window, "global_tokens": "stock", "global_projections": True}
-    if config.model_type == "big_bird":
+    if config.model_type == "big_bird" and config.attention_type == "block_sparse":
         block, drawn = config.block_size, config.num_random_blocks
         return stock | {
             "attention": "bigbird",
@@ -87,7 +87,9 @@ def resolve_settings(config: PreTrainedConfig, options: Mapping[str, Any]) -> Se
     if family.model_type == "gpt2" and (settings.global_projections or not settings.causal):
         raise ValueError("gpt2 is always causal, and has no global projections.")
     if settings.attention == "linear" and (family.relative_bias or settings.global_projections):
-        obstacle = f"the relative position bias of {family.model_type}" if family.relative_bias else "global projections"
+        obstacle = (
+            f"the relative position bias of {family.model_type}" if family.relative_bias else "global projections"
+        )
         raise ValueError(f"linear attention cannot hold {obstacle}.")
     settings.check_shape(config.num_hidden_layers, config.num_attention_heads)
     return settings
@@ -126,13 +128,14 @@ def default_cycle_rows(source_length: int, auto_name: str) -> list[int]:
     return [source_length // 8, max(source_length * 3 // 4 - 1, source_length // 8)]
 
 
-def long_config(config: PreTrainedConfig, settings: Settings, separator_id: int | None) -> PreTrainedConfig:
+def long_config(
+    config: PreTrainedConfig, settings: Settings, tokenizer: PreTrainedTokenizerBase | None
+) -> PreTrainedConfig:
     family, saved = family_of(config.model_type), config.to_dict()
     for name in ("model_type", "auto_map", "_name_or_path", "transformers_weights", *LONGFORMER_FIELDS):
         saved.pop(name, None)
     before = saved.get("longconvert", {})
-    if config.model_type == "longformer":
-        separator_id = config.sep_token_id
+    separator_id = getattr(config if config.model_type == "longformer" else tokenizer, "sep_token_id", None)
     saved["longconvert"] = {
         "format_version": FORMAT_VERSION,
         **settings.to_dict(),
@@ -156,12 +159,14 @@ def caveats(source: PreTrainedConfig, settings: Settings) -> list[str]:
     elif settings.causal:
         notes.append("A causal model does not keep its source's outputs, and needs training to match its loss.")
     elif settings.positions == "interpolate" and settings.max_length > usable_length(source):
-        notes.append("interpolate moves every position: short inputs no longer match the source, and it needs training.")
+        notes.append(
+            "interpolate moves every position: short inputs no longer match the source, and it needs training."
+        )
     elif not previous_settings(source) and not keeps_short_inputs(source, settings):
         notes.append(f"With dense_up_to={settings.dense_up_to}, longer inputs no longer match the source.")
     if settings.positions == "hierarchical":
         notes.append("hierarchical positions need training before long inputs are read well.")
-    if source.model_type == "big_bird":
+    if source.model_type == "big_bird" and previous_settings(source):
         notes.append(
             "The pattern differs from stock BigBird's on long inputs. There the whole first and last blocks are "
             "global, and every random block is block 0 in evaluation; here global_tokens decides what is global, "

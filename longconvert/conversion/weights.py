@@ -1,7 +1,7 @@
 """From a source's tensors to the converted model's. This works on the file's contents, so that none is dropped."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import torch
 from torch import Tensor
@@ -35,7 +35,11 @@ def convert_tensors(
         reserved = RESERVED_ROWS if config.is_encoder_decoder else config.reserved_rows(config)
         rows, notes = _rows_to_keep(tensors[name][reserved:], source_config, settings)
         tensors[name] = torch.cat([tensors[name][:reserved], grow(rows, settings, source_length_of(source_config))])
-    _match_global_projections(tensors, expected)
+    if not match_global_projections(tensors, expected):
+        raise ValueError(
+            "The source has trained global projections, which these settings would discard; keep "
+            "global_projections, or convert the original model."
+        )
     _check(tensors, expected, source_config)
 
     known = {*expected, *model.state_dict()}
@@ -61,28 +65,28 @@ def _rows_to_keep(table: Tensor, source_config: PreTrainedConfig, settings: Sett
         return table, []
     if old.positions != "interpolate" and torch.equal(grow(table[:source_length], old, source_length), table):
         return table[:source_length], []
-    return table, [f"The source's {len(table)} position rows are kept as they are; only further rows follow `positions`."]
+    return table, [
+        f"The source's {len(table)} position rows are kept as they are; only further rows follow `positions`."
+    ]
 
 
-def _match_global_projections(tensors: dict[str, Tensor], expected: Mapping[str, torch.Size]) -> None:
-    """Clone the global projections that the model lacks, and drop those that it has no place for."""
+def match_global_projections(tensors: dict[str, Tensor], expected: Collection[str]) -> bool:
+    """Clone the global projections that a model lacks, and drop those it has no place for. False if that loses any."""
     for name in expected:
         local = name.replace("_global.", ".")
         if name not in tensors and local in tensors:
             tensors[name] = tensors[local].clone()
-    for name in [name for name in tensors if name not in expected and name.replace("_global.", ".") in expected]:
-        if not torch.equal(tensors.pop(name), tensors[name.replace("_global.", ".")]):
-            raise ValueError(
-                "The source has trained global projections, which these settings would discard; keep "
-                "global_projections, or convert the original model."
-            )
+    homeless = [name for name in tensors if name not in expected and name.replace("_global.", ".") in expected]
+    return all(torch.equal(tensors.pop(name), tensors[name.replace("_global.", ".")]) for name in homeless)
 
 
 def _check(tensors: Mapping[str, Tensor], expected: Mapping[str, torch.Size], config: PreTrainedConfig) -> None:
     tied_or_optional = re.compile(r"pooler\.|embed_tokens\.|shared\.")
     for name, shape in expected.items():
         if name not in tensors and not tied_or_optional.search(name):
-            raise ValueError(f"The weights lack {name}, so they are not those of the {config.model_type} in the config.")
+            raise ValueError(
+                f"The weights lack {name}, so they are not those of the {config.model_type} in the config."
+            )
         if name in tensors and tensors[name].shape != shape:
             raise ValueError(f"{name} is {tuple(tensors[name].shape)}, but the config implies {tuple(shape)}.")
 

@@ -48,7 +48,6 @@ class SparseSelfAttention(nn.Module):
         self.scaling = self.head_size**-0.5
         self.dropout = nn.Dropout(getattr(config, self.dropout_field, 0.0))
         for name in self.projection_names:
-
             self.add_module(name, nn.Linear(config.hidden_size, config.hidden_size))
             if self.settings.global_projections:
                 self.add_module(f"{name}_global", nn.Linear(config.hidden_size, config.hidden_size))
@@ -113,12 +112,12 @@ class SparseSelfAttention(nn.Module):
         batch, width = hidden.shape[0], projected[1].shape[0] // hidden.shape[0]
         if mask is None:
             mask = hidden.new_zeros(batch, width)
-        elif not torch.compiler.is_exporting():
-            if mask.shape not in ((batch, width), (batch, 1, 1, width)) or mask.dtype == torch.bool:
-                raise ValueError(
-                    f"The mask must be signed (negative = masked, 0 = local, positive = global) and shaped "
-                    f"{(batch, width)} or {(batch, 1, 1, width)}; got {mask.dtype} {tuple(mask.shape)}."
-                )
+        shapes = (batch, width), (batch, 1, 1, width)
+        if not torch.compiler.is_exporting() and (mask.shape not in shapes or mask.dtype == torch.bool):
+            raise ValueError(
+                f"The mask must be signed (negative = masked, 0 = local, positive = global) and shaped "
+                f"{shapes[0]} or {shapes[1]}; got {mask.dtype} {tuple(mask.shape)}."
+            )
         return Plan.of(mask, past=width - hidden.shape[1] if self.settings.causal else 0)
 
     def _local_queries(self, projected: Projected, plan: Plan, kernel: Kernel, layer: int) -> Tensor:

@@ -154,9 +154,10 @@ class LongBertStyleLayer:
     """For the stock layers that are laid out as BERT's is."""
 
     attention: Any
+    index_argument = "layer_idx"
 
     def __init__(self, config: PreTrainedConfig, layer_idx: int) -> None:
-        super().__init__(config, layer_idx=layer_idx)  # type: ignore[call-arg]
+        super().__init__(config, **{self.index_argument: layer_idx})  # type: ignore[call-arg]
         self.attention.self = SparseSelfAttention(config, layer_idx)
         self.chunk_size_feed_forward = 0
 

@@ -22,7 +22,10 @@ class LongHead(LongPreTrainedModel):
     base_class: ClassVar[type[LongPreTrainedModel]]
 
     def __init__(self, config: PreTrainedConfig) -> None:
+        # The stock base model is built only to be replaced, and may not know the backend that was asked for.
+        backend, config._attn_implementation = config._attn_implementation, "eager"
         super().__init__(config)
+        config._attn_implementation = backend
         options = {"add_pooling_layer": False} if getattr(self.base_model, "pooler", True) is None else {}
         setattr(self, self.base_model_prefix, self.base_class(config, **options))
         self.post_init()

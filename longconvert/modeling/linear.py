@@ -1,4 +1,4 @@
-"""Kernel attention with the elu + 1 feature map (Katharopoulos et al., 2020). Tensors are (batch, heads, tokens, size)."""
+"""Kernel attention with the elu + 1 feature map. Tensors are (batch, heads, tokens, head size)."""
 
 import torch
 from torch import Tensor

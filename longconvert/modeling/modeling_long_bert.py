@@ -1,13 +1,11 @@
 """BERT with sparse attention."""
 
-
-
 from torch import nn
 from transformers import BertConfig
 from transformers.models.bert import modeling_bert as stock
 
 from .attention import SparseSelfAttention
-from .base import LongBertStyleLayer, LongEncoder, LongConfig
+from .base import LongBertStyleLayer, LongConfig, LongEncoder
 from .heads import LongChoiceHead, LongLabelledHead, LongQuestionHead, LongSequenceHead
 
 

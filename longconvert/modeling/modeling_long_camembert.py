@@ -1,7 +1,5 @@
 """CamemBERT with sparse attention."""
 
-
-
 from torch import nn
 from transformers import CamembertConfig
 from transformers.models.camembert import modeling_camembert as stock

@@ -7,7 +7,7 @@ from transformers import ElectraConfig
 from transformers.models.electra import modeling_electra as stock
 
 from .attention import SparseSelfAttention
-from .base import LongBertStyleLayer, LongEncoder, LongConfig
+from .base import LongBertStyleLayer, LongConfig, LongEncoder
 from .heads import LongChoiceHead, LongLabelledHead, LongQuestionHead, LongSequenceHead
 
 

@@ -1,7 +1,5 @@
 """RoBERTa with sparse attention."""
 
-
-
 from torch import nn
 from transformers import RobertaConfig
 from transformers.models.roberta import modeling_roberta as stock

@@ -1,7 +1,5 @@
 """XLM-RoBERTa with sparse attention."""
 
-
-
 from torch import nn
 from transformers import XLMRobertaConfig
 from transformers.models.xlm_roberta import modeling_xlm_roberta as stock

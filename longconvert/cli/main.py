@@ -1,0 +1,64 @@
+"""The entry point, which turns a user's mistake into one line."""
+
+import logging
+import os
+import signal
+import sys
+import warnings
+from typing import Annotated, NoReturn
+
+from typer import Exit, Option, Typer
+
+from .. import __version__
+from . import models, tasks
+
+app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(models.app)
+app.add_typer(tasks.app)
+
+INTERRUPTED = 130
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"longconvert {__version__}")
+        raise Exit
+
+
+@app.callback()
+def longconvert(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Give BERT, RoBERTa and their kin Longformer or BigBird attention, and a greater length."""
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print(" ".join(message.split()), file=sys.stderr)
+    sys.exit(status)
+
+
+def main() -> None:
+    """Set LONGCONVERT_DEBUG=1 to see tracebacks."""
+    logger = logging.getLogger("longconvert")
+    logger.handlers, logger.level, logger.propagate = [logging.StreamHandler()], logging.INFO, False
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"  # type: ignore[assignment]
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that half-written output is cleared away.
+    try:
+        status = app(prog_name="longconvert", standalone_mode=False)
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    except Exception as error:
+        if os.environ.get("LONGCONVERT_DEBUG"):
+            raise
+        if hasattr(error, "format_message"):  # Typer's usage errors; with no arguments, it has printed the help.
+            _fail(error.format_message() and f"Error: {error.format_message()} See --help.", 2)
+        if isinstance(error, MemoryError) or "out of memory" in str(error) or "can't allocate memory" in str(error):
+            _fail("Error: out of memory. Lower --max-length or the batch size, or pass --gradient-checkpointing.", 1)
+        if isinstance(error, ValueError | OSError | ImportError):
+            _fail(f"Error: {error}", 1)
+        raise
+    if status == INTERRUPTED:
+        _fail("Interrupted.", INTERRUPTED)
+    sys.exit(status or 0)

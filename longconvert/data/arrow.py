@@ -1,0 +1,54 @@
+"""Streaming rows into a memory-mapped Arrow dataset, so that memory does not grow with the data."""
+
+import tempfile
+import uuid
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+import datasets
+import pyarrow
+
+BATCH_ROWS = 64
+
+
+@cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    """One folder for the process, removed when that ends."""
+    return tempfile.TemporaryDirectory(prefix="longconvert-", ignore_cleanup_errors=True)
+
+
+class TableWriter:
+    def __init__(self, columns: dict[str, pyarrow.DataType]) -> None:
+        self._path = str(Path(_scratch().name, f"{uuid.uuid4().hex}.arrow"))
+        self._schema = pyarrow.schema(columns)
+        self._rows: list[dict[str, Any]] = []
+
+    def __enter__(self) -> Self:
+        self._writer = pyarrow.ipc.new_stream(self._path, self._schema)
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self._flush()
+        self._writer.close()
+
+    def add(self, row: dict[str, Any]) -> None:
+        self._rows.append(row)
+        if len(self._rows) == BATCH_ROWS:
+            self._flush()
+
+    def dataset(self) -> datasets.Dataset:
+        return datasets.Dataset.from_file(self._path)
+
+    def _flush(self) -> None:
+        rows, self._rows = self._rows, []
+        if rows:
+            self._writer.write_batch(pyarrow.RecordBatch.from_pylist(rows, self._schema))
+
+
+def to_dataset(rows: Iterable[dict[str, Any]], columns: dict[str, pyarrow.DataType]) -> datasets.Dataset:
+    with TableWriter(columns) as writer:
+        for row in rows:
+            writer.add(row)
+    return writer.dataset()

@@ -1,0 +1,1 @@
+"""Exports for places that allow no custom code."""

@@ -1,0 +1,135 @@
+"""The `plot` command."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..checkpoints import Checkpoint
+from ..data.files import read_text
+from ..extras import require
+from ..folders import PathLike, check_output_file
+from ..modeling.masks import default_globals, global_rule
+from ..modeling.patterns import Full, Prefix, RandomBlocks, Window, head_pattern
+from ..modeling.settings import Settings
+from .grids import Grid, pattern_grid, weights_grid
+
+LONGEST = 65_536
+FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
+
+
+def plot(
+    model: PathLike | None = None,
+    output: PathLike = "pattern.png",
+    *,
+    length: int | None = None,
+    compare: bool = False,
+    file: PathLike | None = None,
+    layer: int = 0,
+    head: int = 0,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Draw a pattern, the usual patterns side by side, or real attention weights, and return their counts.
+
+    Args:
+        model: A converted checkpoint, whose settings are drawn. Without one, the defaults are.
+        output: The picture to write.
+        length: The tokens to draw, at most 65,536. By default the model's limit.
+        compare: Draw full, local, dilated, global, random, Longformer and BigBird attention side by side.
+        file: A text on which to draw the model's real attention weights.
+        layer: The layer, from 0.
+        head: The head, from 0.
+        **settings: As for `convert`; they override the model's.
+    """
+    path = check_picture(output, [file] if file else [])
+    checkpoint = None if model is None else Checkpoint(model)
+    given = Settings.given(settings)
+    if checkpoint is not None:
+        checkpoint.require_converted()
+    chosen = Settings.from_saved((checkpoint.config.longconvert if checkpoint else {}) | given)
+    length = min(chosen.max_length, LONGEST) if length is None else length
+    if not 1 <= length <= LONGEST:
+        raise ValueError(f"The length must be from 1 to {LONGEST}; got {length}.")
+    _check_choice(checkpoint, chosen, layer, head)
+
+    if file is not None:
+        if checkpoint is None or compare or given:
+            raise ValueError("Real attention weights take a model and a text, and neither settings nor compare.")
+        text, limit = read_text(file).replace("\r\n", "\n"), min(length, chosen.max_length)
+        inputs = checkpoint.require_tokenizer()(text, truncation=True, max_length=limit, return_tensors="pt")
+        grids = [weights_grid(checkpoint.load(dtype=torch.float32)[0], dict(inputs), layer, head)]
+    elif compare:
+        grids = _side_by_side(chosen, length, layer)
+    else:
+        pattern = Full() if length <= chosen.dense_up_to else head_pattern(chosen, layer, head)
+        grids = [pattern_grid(chosen.attention, pattern, _global_tokens(chosen, length), chosen.causal)]
+    _draw(grids, path, weights=file is not None)
+    return {"output": str(output), "length": grids[0].length, "patterns": [grid.facts for grid in grids]}
+
+
+def check_picture(output: PathLike, inputs: list[PathLike]) -> Path:
+    require("plot")
+    if Path(output).suffix.lower() not in FORMATS:
+        raise ValueError(f"{output} must end in one of {', '.join(FORMATS)}.")
+    return check_output_file(output, inputs)
+
+
+def _check_choice(checkpoint: Checkpoint | None, settings: Settings, layer: int, head: int) -> None:
+    if checkpoint is not None:
+        layers, heads = checkpoint.config.num_hidden_layers, checkpoint.config.num_attention_heads
+        if not (0 <= layer < layers and 0 <= head < heads):
+            raise ValueError(f"This model has layers 0 to {layers - 1} and heads 0 to {heads - 1}.")
+    try:
+        head_pattern(settings, layer, head)
+    except IndexError:
+        raise ValueError(f"The settings have no value for layer {layer}, head {head}.") from None
+
+
+def _global_tokens(settings: Settings, length: int) -> torch.Tensor:
+    """Those of a text with no question."""
+    rule = global_rule(settings.global_tokens, None, settings.causal)
+    return default_globals("ends" if rule == "question" else rule, torch.ones(1, length, dtype=torch.bool), None, None)[
+        0
+    ]
+
+
+def _side_by_side(settings: Settings, length: int, layer: int) -> list[Grid]:
+    reach, size, count = settings.window_of(layer) // 2, settings.block_size, settings.random_blocks or 1
+    bigbird = replace(Settings(), attention="bigbird", window=2 * reach, block_size=size, random_blocks=count)
+    bigbird = replace(bigbird, pattern_seed=settings.pattern_seed)
+    none, ends = torch.zeros(length, dtype=torch.bool), _global_tokens(Settings(), length)
+    drawn = RandomBlocks(size, -(-reach // size), count, settings.pattern_seed, layer)
+    panels = {
+        "full": (Full(), none),
+        "local": (Window(reach), none),
+        "dilated": (Window(reach, max(2, settings.dilation_of(layer, 0))), none),
+        "global": (Prefix(0), ends),
+        "random": (drawn, none),
+        "longformer": (Window(reach), ends),
+        "bigbird": (head_pattern(bigbird, layer, 0), ends),
+    }
+    return [pattern_grid(title, pattern, is_global) for title, (pattern, is_global) in panels.items()]
+
+
+def _draw(grids: list[Grid], path: Path, weights: bool) -> None:
+    from matplotlib import colormaps, colors
+    from matplotlib.figure import Figure
+
+    columns = min(len(grids), 4)
+    rows, size = -(-len(grids) // columns), 6.5 if columns == 1 else 3.6
+    figure = Figure(figsize=(columns * size, rows * size), dpi=120, layout="constrained")
+    # The scale starts well into the colours, so that a cell with a single connection still shows.
+    shades = colors.ListedColormap(colormaps["Blues"](torch.linspace(0.05 if weights else 0.45, 1, 256).numpy()))
+    for index, grid in enumerate(grids):
+        axes, top = figure.add_subplot(rows, columns, index + 1), float(grid.cells.max())
+        scale = colors.LogNorm(top * 1e-4, top) if weights else colors.Normalize(0, 1)
+        cells = grid.cells.masked_fill(grid.cells == 0, torch.nan)
+        image = axes.imshow(cells, shades, scale, interpolation="nearest", extent=(0, grid.length, grid.length, 0))
+        margin = grid.length / 40  # Global tokens lie along the edges, where the frame would hide them.
+        axes.set(xlim=(-margin, grid.length + margin), ylim=(grid.length + margin, -margin))
+        axes.set(xlabel="key", ylabel="query")
+        axes.set_title(f"{grid.title}\n{grid.connections:,} connections, {grid.facts['sparsity']:.2%} sparse", size=10)
+        if weights:
+            figure.colorbar(image, label="mean attention weight", shrink=0.7)
+    figure.savefig(path)

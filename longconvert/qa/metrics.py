@@ -1,0 +1,76 @@
+"""Exact match and F1, as the official SQuAD 2.0 script defines them."""
+
+import bisect
+import itertools
+import re
+import string
+from collections import Counter
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from typing import Any
+
+import datasets
+import torch
+from transformers import PreTrainedTokenizerBase
+
+from .decoding import MAX_ANSWER_TOKENS, Decoder
+from .reader import QAData
+from .windows import Windower
+
+WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
+POSITION_EDGES = (0, 512, 1024, 2048, 4096, 8192)
+
+
+def words(text: str) -> list[str]:
+    return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(WITHOUT_PUNCTUATION)).split()
+
+
+def score(prediction: str, answers: Sequence[str]) -> dict[str, float]:
+    """Against the best of the accepted answers, from 0 to 100. Only an empty prediction matches no answer."""
+    predicted, accepted = words(prediction), [gold for gold in map(words, answers) if gold] or [[]]
+
+    def f1(gold: list[str]) -> float:
+        shared = (Counter(predicted) & Counter(gold)).total()
+        return 2 * shared / (len(predicted) + len(gold)) if predicted and gold else float(predicted == gold)
+
+    return {"exact_match": 100.0 * (predicted in accepted), "f1": 100 * max(map(f1, accepted))}
+
+
+def average(results: Sequence[dict[str, Any]]) -> dict[str, float]:
+    return {name: fmean(result[name] for result in results) for name in ("exact_match", "f1")}
+
+
+def by_position(results: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The scores by the token at which the answer starts. Questions without a place in the text come last."""
+    names = [f"{low}-{high - 1}" for low, high in itertools.pairwise(POSITION_EDGES)] + [f"{POSITION_EDGES[-1]}+"]
+    groups: dict[str, list[dict[str, Any]]] = {name: [] for name in (*names, "none")}
+    for result in results:
+        position = result["position"]
+        groups["none" if position is None else names[bisect.bisect(POSITION_EDGES, position) - 1]].append(result)
+    return [{"tokens": name, "questions": len(group), **average(group)} for name, group in groups.items() if group]
+
+
+def qa_metrics(
+    data: QAData,
+    features: datasets.Dataset,
+    tokenizer: PreTrainedTokenizerBase,
+    *,
+    max_answer_tokens: int = MAX_ANSWER_TOKENS,
+) -> Callable[[Any], dict[str, float]]:
+    """A `compute_metrics` for a Trainer whose `eval_dataset` is `features`, made from `data` by `qa_features`."""
+    windower, decoder = Windower(tokenizer, 512), Decoder(max_answer_tokens, data.has_unanswerable)
+    windows = features.select_columns(["question", "first", "column", "size"])
+
+    def compute_metrics(prediction: Any) -> dict[str, float]:
+        starts, ends = prediction.predictions[:2]
+        if len(starts) != len(windows):
+            raise ValueError(f"There are {len(starts)} predictions for {len(windows)} features; each needs one.")
+        scored = zip(windows, map(torch.as_tensor, starts), map(torch.as_tensor, ends), strict=True)
+        results = []
+        for index, group in itertools.groupby(scored, key=lambda item: item[0]["question"]):
+            example = data[index]
+            best = decoder(windower.document(example["context"]), group, example["candidates"])[0]
+            results.append(score(best["answer"], example["answers"]))
+        return {"questions": len(results), **average(results)}
+
+    return compute_metrics

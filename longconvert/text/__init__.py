@@ -1,0 +1,1 @@
+"""Masked and causal language modelling over long texts."""

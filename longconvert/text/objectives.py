@@ -1,0 +1,96 @@
+"""What a language model is asked to predict, and its loss there."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
+from transformers import PreTrainedTokenizerBase
+
+IGNORED = -100
+MASKED_SHARE = 0.15
+LOGIT_ROWS = 1024
+
+Example = tuple[Tensor, Tensor]  # The input tokens, and the token to predict at each place or IGNORED.
+
+
+@dataclass
+class Objective:
+    """Makes batches for masked or causal language modelling from packed rows.
+
+    A row's mask follows from its tokens, the seed and the epoch alone, so it is the same in a resumed run, under any
+    batch size, and for every model that is compared.
+    """
+
+    tokenizer: PreTrainedTokenizerBase
+    causal: bool
+    seed: int = 0
+    epoch: int = 0
+
+    def __post_init__(self) -> None:
+        if not self.causal and self.tokenizer.mask_token_id is None:
+            raise ValueError("This tokenizer has no mask token; for a causal model, use `lm` in the place of `mlm`.")
+        sample = self.tokenizer("a", return_special_tokens_mask=True)
+        first, last = (sample.special_tokens_mask[::step].index(0) for step in (1, -1))
+        self._before, self._after = sample.input_ids[:first], sample.input_ids[len(sample.input_ids) - last :]
+
+    def example(self, tokens: Sequence[int], training: bool = False) -> Example:
+        """In evaluation every chosen token is masked; in training a tenth are random and a tenth stay, as in BERT."""
+        ids = torch.tensor(tokens)
+        if self.causal:
+            return ids, functional.pad(ids[1:], (0, 1), value=IGNORED)
+        key = [zlib.crc32(ids.numpy().tobytes()), *([self.seed, self.epoch + 1] if training else [])]
+        chance = np.random.default_rng(key)
+        ordinary = np.flatnonzero(~np.isin(tokens, self._before + self._after))
+        chosen = torch.from_numpy(chance.permutation(ordinary)[: max(1, round(MASKED_SHARE * len(ordinary)))])
+        labels = torch.full_like(ids, IGNORED)
+        labels[chosen] = ids[chosen]
+        tenth = len(chosen) // 10 if training else 0
+        ids[chosen[:tenth]] = torch.from_numpy(chance.integers(len(self.tokenizer), size=tenth))
+        ids[chosen[2 * tenth :]] = self.tokenizer.mask_token_id
+        return ids, labels
+
+    def chunks(self, example: Example, length: int) -> list[Example]:
+        """An example cut up for a model of `length` tokens, with the same tokens to predict."""
+        ids, labels = example
+        room = length - len(self._before) - len(self._after)
+        pieces = -(-len(ids) // room)
+        return list(zip(ids.tensor_split(pieces), labels.tensor_split(pieces), strict=True))
+
+    def batch(self, examples: Sequence[Example]) -> dict[str, Tensor]:
+        before, after = (torch.tensor(ids, dtype=torch.long) for ids in (self._before, self._after))
+        ids = [torch.cat([before, tokens, after]) for tokens, _ in examples]
+        labels = [functional.pad(labels, (len(before), len(after)), value=IGNORED) for _, labels in examples]
+        return {
+            "input_ids": pad_sequence(ids, True, self.tokenizer.pad_token_id or 0),
+            "attention_mask": pad_sequence([torch.ones_like(row) for row in ids], True),
+            "labels": pad_sequence(labels, True, IGNORED),
+        }
+
+    def __call__(self, rows: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
+        """The collator. Rows that are `held_out` get their evaluation masks."""
+        return self.batch([self.example(row["tokens"], training=not row.get("held_out")) for row in rows])
+
+
+def summed_loss(model: nn.Module, decoder: nn.Module, batch: dict[str, Tensor]) -> Tensor:
+    """The cross-entropy summed over the labelled places.
+
+    `decoder`, the model's output embedding, is shown only those places: logits for every token of a long input would
+    take more memory than all the layers.
+    """
+    labelled = batch["labels"] != IGNORED
+    inputs = {"input_ids": batch["input_ids"], "attention_mask": batch["attention_mask"], "return_dict": True}
+    if isinstance(model, nn.DataParallel):  # Its replicas each see a part of the batch, and would share the hook.
+        logits = model(**inputs).logits[labelled]
+    else:
+        with decoder.register_forward_pre_hook(lambda _, args: args[0][labelled]):
+            logits = model(**inputs).logits
+    parts = zip(logits.split(LOGIT_ROWS), batch["labels"][labelled].split(LOGIT_ROWS), strict=True)
+    return torch.stack(
+        [functional.cross_entropy(part.float(), labels, reduction="sum") for part, labels in parts]
+    ).sum()

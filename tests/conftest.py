@@ -1,0 +1,90 @@
+import json
+import logging
+import os
+import signal
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+import transformers
+from hypothesis import settings
+
+import tiny
+from longconvert.cli.main import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+transformers.logging.disable_progress_bar()
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+WITHOUT_PACKAGE = "import sys; sys.modules['longconvert'] = None\n"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs CUDA")
+
+
+@pytest.fixture
+def data():
+    """The folder of real data sets that LONGCONVERT_DATA names; see docs/development.md."""
+    folder = Path(os.environ.get("LONGCONVERT_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the real data sets are absent")
+    return folder
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs the command line in this process, and puts back what it changes there."""
+    logger, handler = logging.getLogger("longconvert"), signal.getsignal(signal.SIGTERM)
+    for name in ("handlers", "level", "propagate"):
+        monkeypatch.setattr(logger, name, getattr(logger, name))
+    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["longconvert", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        assert stop.value.code == status, err
+        return SimpleNamespace(out=out, err=err, json=json.loads(out) if out and "--json" in arguments else None)
+
+    yield run
+    signal.signal(signal.SIGTERM, handler)
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs code in a new process, by default one in which longconvert cannot be imported."""
+
+    def run(code, *arguments, alone=True, **environment):
+        done = subprocess.run(
+            [sys.executable, "-c", WITHOUT_PACKAGE * alone + code, *map(str, arguments)],
+            env=os.environ | {"HF_MODULES_CACHE": str(tmp_path / "modules")} | environment,
+            cwd=tmp_path,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr[-3000:]
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def qa_model(tmp_path_factory):
+    return tiny.checkpoint(tmp_path_factory.mktemp("qa"), "bert", "QuestionAnswering")
+
+
+@pytest.fixture(scope="session")
+def mlm_model(tmp_path_factory):
+    return tiny.checkpoint(tmp_path_factory.mktemp("mlm"), "roberta", "MaskedLM")

@@ -1,0 +1,66 @@
+"""The encoder-decoders and the causal model."""
+
+import pytest
+import torch
+from transformers import DataCollatorForSeq2Seq, Seq2SeqTrainer, Seq2SeqTrainingArguments
+
+import longconvert
+import tiny
+from tiny import close
+
+
+@pytest.mark.parametrize("family", ["bart", "mbart"])
+def test_beam_search(family):
+    source = tiny.source(family, "Seq2SeqLM", decoder_start_token_id=2)
+    model, options = tiny.convert(source), {"num_beams": 3, "max_new_tokens": 8, "min_new_tokens": 8}
+    short, long = tiny.batch([30, 12]), tiny.batch([180, 90])
+    assert torch.equal(model.generate(**short, **options), source.generate(**short, **options))
+    close(model.model.decoder.state_dict(), source.model.decoder.state_dict(), 0)
+    assert torch.equal(model.generate(**long, **options)[1], model.generate(long["input_ids"][1:, :90], **options)[0])
+    marked = long["attention_mask"] * (torch.arange(180) % 3 == 0)
+    options |= {"output_scores": True, "return_dict_in_generate": True}
+    scores = [
+        model.generate(**long | masks, **options).sequences_scores
+        for masks in ({}, {"global_attention_mask": marked}, {"attention_mask": long["attention_mask"] + marked})
+    ]
+    close(scores[1], scores[2])
+    assert not torch.allclose(scores[0], scores[1], atol=1e-4)
+
+
+def test_seq2seq_trainer(tmp_path):
+    model, tokenizer = tiny.convert(tiny.source("bart", "Seq2SeqLM")), tiny.tokenizer("bpe")
+    rows = [
+        {"input_ids": tiny.batch([100 + i], seed=i)["input_ids"][0].tolist(), "labels": [0, 9, 8, 2]} for i in range(4)
+    ]
+    arguments = Seq2SeqTrainingArguments(
+        tmp_path, max_steps=8, learning_rate=1e-2, predict_with_generate=True, generation_max_length=6, use_cpu=True
+    )
+    trainer = Seq2SeqTrainer(
+        model, arguments, DataCollatorForSeq2Seq(tokenizer, model), rows, processing_class=tokenizer
+    )
+    before = trainer.predict(rows).metrics["test_loss"]
+    trainer.train()
+    after = trainer.predict(rows)
+    assert after.metrics["test_loss"] < before - 1
+    assert len(after.predictions) == 4
+
+
+@pytest.mark.parametrize("settings", [{}, {"dilation": 3}, {"window_shape": "blocks"}, {"global_tokens": "first"}])
+def test_a_causal_model_ignores_what_follows_and_its_cache_changes_nothing(settings):
+    model, ids = tiny.convert(tiny.source("gpt2", "CausalLM"), **settings), tiny.batch([190])["input_ids"]
+    whole = model(ids).logits
+    for length in (1, 20, 77):
+        first = model(ids[:, :length], use_cache=True)
+        close(first.logits, whole[:, :length])
+        close(model(ids[:, length:], past_key_values=first[1]).logits, whole[:, length:])
+    prompts = tiny.batch([60, 23], left=True)
+    options = {"max_new_tokens": 20, "min_new_tokens": 20, "output_logits": True, "return_dict_in_generate": True}
+    cached, plain = (model.generate(**prompts, **options, use_cache=use) for use in (True, False))
+    assert torch.equal(cached.sequences, plain.sequences)
+    close(cached.logits, plain.logits)
+
+
+def test_a_causal_model_is_told_that_it_needs_training():
+    with pytest.warns(UserWarning, match="needs training"):
+        saved = longconvert.convert_model(tiny.source("gpt2")).config.longconvert
+    assert (saved["positions"], saved["dense_up_to"], saved["sink_tokens"]) == ("interpolate", 0, 4)
