@@ -58,10 +58,10 @@ def choose_settings(
     if not seconds > 0:
         raise ValueError(f"The time for calibration must be a positive number of seconds; got {seconds}.")
     deadline = time.monotonic() + seconds
-    fixed, default = Settings.given(settings), resolve_settings(source.config, settings)
-    changes = candidates(default, source_length_of(source.config), fixed)
-    metric, trials = _trials(source, data, default)
+    metric, trials = _trials(source, data, resolve_settings(source.config, settings))
     tensors = {name: value.float() if value.is_floating_point() else value for name, value in source.tensors().items()}
+    fixed = Settings.given(settings)
+    changes = candidates(resolve_settings(source.config, fixed, tensors), source_length_of(source.config), fixed)
 
     models, losses = {}, [list[float]() for _ in changes]
     slowest = 0.0
@@ -76,8 +76,10 @@ def choose_settings(
             began = time.monotonic()
             losses[index].append(trial(models[index]))
             slowest = max(slowest, time.monotonic() - began)
-    scores = [{"settings": change, "loss": fmean(own)} for change, own in zip(changes, losses, strict=True) if own]
-    best: Any = min(scores, key=lambda score: score["loss"])
+    scores: list[dict[str, Any]] = [
+        {"settings": change, "loss": fmean(own)} for change, own in zip(changes, losses, strict=True) if own
+    ]
+    best = min(scores, key=lambda score: score["loss"])
     if len(losses[0]) < 10:
         logger.warning("Calibration scored only %d examples; more time or data makes it surer.", len(losses[0]))
     record = {"data": label(data), "metric": metric, "examples": len(losses[0]), "candidates": scores}
@@ -86,7 +88,7 @@ def choose_settings(
 
 def _model(source: Checkpoint, tensors: dict[str, torch.Tensor], settings: dict[str, Any]) -> PreTrainedModel:
     """A candidate. All share the source's tensors."""
-    config = long_config(source.config, resolve_settings(source.config, settings), source.tokenizer)
+    config = long_config(source.config, resolve_settings(source.config, settings, tensors), source.tokenizer)
     return assemble(config, convert_tensors(tensors, source.config, config)[0], torch.float32).to(choose_device(None))
 
 

@@ -70,6 +70,7 @@ class Checkpoint:
         try:
             return transformers.CONFIG_MAPPING[model_type].from_dict(saved)
         except (TypeError, hub_errors.StrictDataclassError) as error:
+            family_of(model_type)
             raise ValueError(f"The config.json of {self.name} is not valid: {error}") from error
 
     @cached_property

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-PathLike = str | os.PathLike[str]
+PathLike = str | os.PathLike
 
 
 def check_output(output: PathLike, overwrite: bool, sources: Iterable[PathLike] = ()) -> Path:

@@ -9,11 +9,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import tiny
 import torch
 import transformers
 from hypothesis import settings
 
-import tiny
 from longconvert.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)

@@ -4,13 +4,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from tiny import close
 from transformers import BertConfig
 
 from longconvert import SparseSelfAttention
 from longconvert.conversion.oracle import dense_attend
 from longconvert.modeling import kernel
 from longconvert.modeling.patterns import RandomBlocks
-from tiny import close
 
 PATTERNS = {
     "sliding": {},

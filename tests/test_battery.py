@@ -3,13 +3,13 @@
 import copy
 
 import pytest
+import tiny
 import torch
+from tiny import close, run
 
 import longconvert
-import tiny
 from longconvert.conversion.oracle import dense_oracle
 from longconvert.conversion.probes import encoder_of
-from tiny import close, run
 
 every_head = pytest.mark.parametrize(("family", "head"), tiny.BATTERY)
 every_family = pytest.mark.parametrize("family", tiny.CONFIGS)

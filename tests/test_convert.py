@@ -6,13 +6,13 @@ import shutil
 from importlib import import_module
 
 import pytest
+import tiny
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
+from tiny import close, run
 
 import longconvert
-import tiny
-from tiny import close, run
 
 converting = import_module("longconvert.conversion.convert")
 
@@ -49,6 +49,19 @@ def test_positions(family, reserved):
     assert torch.equal(grown["hierarchical"][:32], old)
     close(grown["hierarchical"][3 * 32 + 5], 0.4 * basis[3] + 0.6 * basis[5], 1e-6)
     assert len(grown["hierarchical"].unique(dim=0)) > 500
+
+
+def test_a_pretrained_model_with_a_regular_table_gets_a_smooth_seam():
+    source = tiny.source("bert", "MaskedLM", max_position_embeddings=512)
+    assert tiny.convert(source, max_length=999).config.longconvert["cycle_rows"] == [32, 479]
+    angles = 2 * torch.pi * torch.arange(512)[:, None] * torch.arange(1, 17) / 211
+    table(source.bert).data = torch.cat([angles.sin(), angles.cos()], dim=1)
+    grown = table(tiny.convert(source, max_length=999).bert)
+    first, last = tiny.convert(source, max_length=999).config.longconvert["cycle_rows"]
+    assert last + 1 - first == 2 * 211
+    close(grown[512:-211], grown[512 + 211 :], 1e-3)
+    tuned = tiny.source("bert", "QuestionAnswering", max_position_embeddings=512)
+    assert tiny.convert(tuned, max_length=999).config.longconvert["cycle_rows"] == [64, 383]
 
 
 @pytest.mark.parametrize("layout", ["bin", "shards", "legacy names"])

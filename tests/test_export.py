@@ -3,13 +3,13 @@
 import json
 
 import pytest
+import tiny
 import torch
 import transformers
+from tiny import close, run
 
 import longconvert
-import tiny
 from longconvert.exporters.layouts import HEADS
-from tiny import close, run
 
 STOCK = [(kind, family, head) for kind, families in HEADS.items() for family in families for head in families[family]]
 
@@ -110,7 +110,7 @@ def test_onnx_is_right_at_any_shape(family, head, settings, tmp_path):
         ([4096], False, 999),
     ):
         inputs = with_globals(lengths, left, every)
-        inputs |= {name: 0 * inputs["input_ids"] for name in report["inputs"][3:]}
+        inputs |= dict.fromkeys(report["inputs"][3:], 0 * inputs["input_ids"])
         inputs = {name: value[None] if head == "MultipleChoice" else value for name, value in inputs.items()}
         with torch.no_grad():
             expected = model(**inputs)
@@ -133,7 +133,7 @@ def test_an_embedding_model_keeps_its_modules_and_reads_to_the_new_length(tmp_pa
     close(
         model.encode(["a hill", "river"], prompt_name="query"), source.encode(["a hill", "river"], prompt_name="query")
     )
-    first, second = model.encode([tiny.text(250) + ending * 20 for ending in (" hill", " river")])
+    first, second = model.encode([tiny.text(170) + ending * 20 for ending in (" hill", " river")])
     assert abs(first - second).max() > 1e-3
     assert json.loads((tmp_path / "long/modules.json").read_text())[2]["path"] == "2_Dense"
 

@@ -1,11 +1,11 @@
 """`plot` and `benchmark`. Nothing here depends on how long anything takes."""
 
 import pytest
+import tiny
 import torch
 import transformers
 
 import longconvert
-import tiny
 from longconvert.benchmarking.systems import PATTERNS, PEERS
 from longconvert.plotting.grids import weights_grid
 
@@ -35,7 +35,7 @@ def test_a_picture_shows_what_the_model_runs(tmp_path):
 
 
 def test_the_benchmark_runs_every_system_and_reports_running_out_of_memory(mlm_model, tmp_path, cli):
-    flags = ["--lengths", "8192", "--modes", "training", "--repeats", 1, "--layers", 1, "--memory-limit", 0.9, "--json"]
+    flags = ["--lengths", "8192", "--modes", "training", "--repeats", 1, "--layers", 1, "--memory-limit", 1.5, "--json"]
     systems = ",".join(["model", "patterns", *PEERS])
     report = cli("benchmark", mlm_model, "--systems", systems, "--plot", tmp_path / "speed.png", *flags).json
     results = {row["system"]: row for row in report["results"]}

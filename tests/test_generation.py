@@ -1,12 +1,12 @@
 """The encoder-decoders and the causal model."""
 
 import pytest
+import tiny
 import torch
+from tiny import close
 from transformers import DataCollatorForSeq2Seq, Seq2SeqTrainer, Seq2SeqTrainingArguments
 
 import longconvert
-import tiny
-from tiny import close
 
 
 @pytest.mark.parametrize("family", ["bart", "mbart"])

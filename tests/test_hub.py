@@ -5,13 +5,13 @@ import shutil
 
 import huggingface_hub
 import pytest
+import tiny
 import torch
 import transformers
 from huggingface_hub import ModelCard
+from stand_in_hub import TOKEN, Hub
 
 import longconvert
-import tiny
-from stand_in_hub import TOKEN, Hub
 
 
 @pytest.fixture

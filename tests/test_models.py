@@ -4,15 +4,14 @@ import random
 
 import numpy as np
 import pytest
+import tiny
 import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.utils._python_dispatch import TorchDispatchMode
-
-import tiny
 from test_attention import PATTERNS
 from tiny import close, run
+from torch.utils._python_dispatch import TorchDispatchMode
 
 
 @given(

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import tiny
 import torch
 import transformers
 
 import longconvert
-import tiny
 from longconvert import QACollator, qa_features, qa_metrics, read_qa
 from longconvert.qa.decoding import Decoder
 from longconvert.qa.metrics import score

@@ -7,8 +7,8 @@ import json
 
 import datasets
 import pytest
-
 import tiny
+
 from longconvert import read_qa
 from longconvert.text.corpus import pack
 

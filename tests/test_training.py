@@ -7,16 +7,16 @@ import sys
 import weakref
 
 import pytest
+import tiny
 import torch
 import transformers
 from huggingface_hub import ModelCard
 from safetensors.torch import load_file
+from tiny import close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import longconvert
-import tiny
 from longconvert.text.objectives import IGNORED, Objective
-from tiny import close
 
 NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
 QUICK = {"max_steps": 2, "warmup_steps": 0, "learning_rate": 1e-3, "disable_tqdm": True}

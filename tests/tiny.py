@@ -14,10 +14,11 @@ import longconvert
 
 LENGTH = 32  # Of every tiny source.
 VOCABULARY = 400
-WORDS = (
-    "river hill stone cloud lantern market harbour winter copper garden window letter engine forest bridge "
-    "candle silver meadow castle thunder café naïve Zürich yes no what where which is the of a in"
-).split()
+WORDS = [
+    *("river", "hill", "stone", "cloud", "lantern", "market", "harbour", "winter", "copper", "garden", "window"),
+    *("letter", "engine", "forest", "bridge", "candle", "silver", "meadow", "castle", "thunder", "café", "naïve"),
+    *("Zürich", "yes", "no", "what", "where", "which", "is", "the", "of", "a", "in"),
+]
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 48}
 SEQ2SEQ = {
     "d_model": 32,

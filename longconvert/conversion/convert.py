@@ -53,17 +53,18 @@ def convert(
     """
     target, dtype = check_output(output, overwrite, filter(None, [source, calibrate])), _parse_dtype(dtype)
     original = Checkpoint(source, revision, token, trust_remote_code)
-    resolved = resolve_settings(original.config, settings)
+    resolve_settings(original.config, settings)  # Refuses bad settings before any weights are fetched.
     calibration = None
     if calibrate is not None:
         from ..calibration import choose_settings  # It brings in the data libraries.
 
-        chosen, calibration = choose_settings(original, calibrate, calibrate_seconds, settings)
-        resolved = resolve_settings(original.config, chosen)
+        settings, calibration = choose_settings(original, calibrate, calibrate_seconds, settings)
+    tensors = original.tensors()
+    resolved = resolve_settings(original.config, settings, tensors)
     config = long_config(original.config, resolved, original.tokenizer)
     if calibration:
         config.longconvert["calibration"] = calibration
-    tensors, notes = convert_tensors(original.tensors(), original.config, config)
+    tensors, notes = convert_tensors(tensors, original.config, config)
     config.dtype = dtype or config.dtype or _dtype_of(tensors)
     notes = [*caveats(original.config, resolved), *notes, *_source_notes(original)]
     report = {"architecture": config.architectures[0], "settings": resolved.to_dict(), "notes": notes}
@@ -94,7 +95,7 @@ def convert_model(
         raise TypeError(f"convert_model takes a PreTrainedModel, not {type(model).__name__}; `convert` takes a name.")
     source_config = copy.deepcopy(model.config)
     source_config.architectures = [cls.__name__ for cls in type(model).__mro__]
-    resolved = resolve_settings(source_config, settings)
+    resolved = resolve_settings(source_config, settings, model.state_dict())
     config = long_config(source_config, resolved, tokenizer)
     tensors, notes = convert_tensors(model.state_dict(), source_config, config)
     for note in (*caveats(source_config, resolved), *notes):
@@ -113,7 +114,7 @@ def assemble(config: PreTrainedConfig, tensors: dict[str, Tensor], dtype: torch.
     auto_name = family.auto_name(config.architectures)
     model_class, options = family.model_class(auto_name), {}
     poolable = any("add_pooling_layer" in inspect.signature(cls.__init__).parameters for cls in model_class.__mro__)
-    if poolable and not any("pooler." in name for name in tensors):
+    if auto_name == "AutoModel" and poolable and not any("pooler." in name for name in tensors):
         options["add_pooling_layer"] = False
     with quiet():
         return model_class.from_pretrained(None, config=config, state_dict=tensors, dtype=dtype, **options)

@@ -2,10 +2,42 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ..modeling.settings import Settings
 
 HIERARCHICAL_ALPHA = 0.4
+SEAM_ROWS = 8
+SMOOTH_SEAM = 0.8
+
+
+def default_cycle_rows(source_length: int, pretrained: bool, table: Tensor | None) -> list[int]:
+    """The stretch to repeat.
+
+    The first rows have learnt to hold the first token and the question. Fine-tuning rarely reaches the last quarter,
+    so only a model that is `pretrained` and no more repeats most of its table, with a smooth seam if it has one.
+    """
+    low, high = (1 / 16, 15 / 16) if pretrained else (1 / 8, 3 / 4)
+    first = int(low * source_length)
+    seam = smooth_seam(table[:source_length]) if pretrained and table is not None else None
+    return seam or [first, max(first, int(high * source_length) - 1)]
+
+
+def smooth_seam(table: Tensor) -> list[int] | None:
+    """A long stretch whose end leads into its start as it does into the next row, if the table is that regular.
+
+    The steps from row to row around the two ends are compared. Where they agree, neighbours across the seam still
+    look like neighbours to the model.
+    """
+    length, half = len(table), SEAM_ROWS // 2
+    if length < 32 * half:
+        return None
+    steps = functional.normalize(table.float().diff(dim=0), dim=1)
+    around = steps.unfold(0, SEAM_ROWS, 1).flatten(1)  # Row i holds the steps around table row i + half.
+    firsts, stops = range(length // 16, length // 4), range(length * 7 // 8, length * 31 // 32)
+    likeness = around[firsts[0] - half :][: len(firsts)] @ around[stops[0] - half :][: len(stops)].T / SEAM_ROWS
+    first, stop = divmod(int(likeness.argmax()), len(stops))
+    return [firsts[first], stops[stop] - 1] if likeness.max() >= SMOOTH_SEAM else None
 
 
 def grow(table: Tensor, settings: Settings, source_length: int) -> Tensor:

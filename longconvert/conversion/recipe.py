@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 from ..checkpoints import usable_length
 from ..modeling.settings import FORMAT_VERSION, Settings
 from ..registry import Family, family_of, is_converted
+from .positions import default_cycle_rows
 
 LONGFORMER_FIELDS = ("attention_window", "attention_mode", "ignore_attention_mask", "onnx_export")
 
@@ -64,8 +66,13 @@ def source_length_of(config: PreTrainedConfig) -> int:
     return getattr(config, "longconvert", {}).get("source_length", usable_length(config))
 
 
-def resolve_settings(config: PreTrainedConfig, options: Mapping[str, Any]) -> Settings:
-    """The caller's settings, then those of a source that is already long, then the family's defaults."""
+def resolve_settings(
+    config: PreTrainedConfig, options: Mapping[str, Any], tensors: Mapping[str, Tensor] | None = None
+) -> Settings:
+    """The caller's settings, then those of a source that is already long, then the family's defaults.
+
+    The default `cycle_rows` is final only with the source's `tensors`. Options can be checked before those are read.
+    """
     family, given, inherited = check_supported(config), Settings.given(options), previous_settings(config)
     if any(name in given and given[name] != inherited.get(name) for name in ("attention", "causal")):
         inherited = _without_attention_settings(inherited, given)
@@ -77,7 +84,8 @@ def resolve_settings(config: PreTrainedConfig, options: Mapping[str, Any]) -> Se
             raise ValueError(f"cycle_rows applies to positions=cycle, not to {chosen['positions']}.")
         chosen["cycle_rows"] = None
     elif chosen.get("cycle_rows") is None:
-        chosen["cycle_rows"] = default_cycle_rows(source_length, family.auto_name(config.architectures))
+        pretrained = family.auto_name(config.architectures) == "AutoModelForMaskedLM"
+        chosen["cycle_rows"] = default_cycle_rows(source_length, pretrained, _position_table(config, tensors or {}))
     settings = Settings(**chosen)
 
     if settings.max_length < limit:
@@ -120,12 +128,10 @@ def _defaults(config: PreTrainedConfig, family: Family, chosen: Mapping[str, Any
     return defaults
 
 
-def default_cycle_rows(source_length: int, auto_name: str) -> list[int]:
-    """The stretch to repeat: rows 64 to 383 of 512.
-
-    Earlier rows have learnt to hold the first token and the question, and fine-tuning rarely reaches later ones.
-    """
-    return [source_length // 8, max(source_length * 3 // 4 - 1, source_length // 8)]
+def _position_table(config: PreTrainedConfig, tensors: Mapping[str, Tensor]) -> Tensor | None:
+    family = family_of(config.model_type)
+    table = next((tensor for name, tensor in tensors.items() if name.endswith(family.position_table)), None)
+    return None if table is None else table[family.config_class.reserved_rows(config) :]
 
 
 def long_config(

@@ -30,7 +30,7 @@ def convert_tensors(
     prefix = prefix if any(name.startswith(prefix) for name in tensors) else ""
     expected = {prefix + name: value.shape for name, value in model.base_model.state_dict().items()}
 
-    notes = []
+    notes: list[str] = []
     if (name := prefix + family.position_table) in expected and name in tensors:
         reserved = RESERVED_ROWS if config.is_encoder_decoder else config.reserved_rows(config)
         rows, notes = _rows_to_keep(tensors[name][reserved:], source_config, settings)

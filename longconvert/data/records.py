@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import datasets
 import pyarrow
@@ -15,7 +15,7 @@ from pyarrow import parquet
 from ..folders import PathLike
 from .files import open_text
 
-Source = PathLike | datasets.Dataset | datasets.DatasetDict | list[dict[str, Any]]
+Source: TypeAlias = PathLike | datasets.Dataset | datasets.DatasetDict | list[dict[str, Any]]
 Record = tuple[str, dict[str, Any]]  # Where it stands, for messages, and its fields.
 
 DELIMITERS = ",;\t|"

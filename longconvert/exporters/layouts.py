@@ -13,7 +13,7 @@ PER_TOKEN_HEADS = ("", "MaskedLM", "QuestionAnswering", "TokenClassification")
 BIG_BIRD_HEADS = ("", "MaskedLM", "TokenClassification", "MultipleChoice")
 
 # For each stock type and family, the heads whose arithmetic is the same in both.
-HEADS = {
+HEADS: dict[str, dict[str, tuple[str, ...]]] = {
     "longformer": {
         **dict.fromkeys(("bert", *ROBERTA_LIKE), ALL_HEADS),
         **dict.fromkeys(("distilbert", "electra"), PER_TOKEN_HEADS),

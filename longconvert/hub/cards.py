@@ -30,7 +30,7 @@ METRICS = ("exact_match", "f1", "loss", "bits_per_token", "perplexity")
 
 def write_conversion_card(folder: Path, name: str, source: Checkpoint, checks: list[dict[str, Any]]) -> None:
     card = _derived_card(source)
-    card = _with_model(card, folder, name, base_model=source.hub_id)
+    card = _with_model(card, folder, name)
     card.text = with_section(card.text, "verification", _render("verification", checks=checks))
     if not has_section(card.text, "training"):
         card.text = with_section(card.text, "training", _render("training", run=None))
@@ -48,8 +48,7 @@ def write_training_card(folder: Path, source: Checkpoint, run: dict[str, Any]) -
 
 def write_export_card(folder: Path, name: str, source: Checkpoint, report: dict[str, Any]) -> None:
     card = _derived_card(source)
-    card.data.pop("model-index", None)
-    card.data.eval_results = None
+    _drop_results(card)
     card = _with_model(card, folder, name)
     card.text = with_section(card.text, "export", _render("export", **report))
     card.save(folder / "README.md")
@@ -70,10 +69,13 @@ def record_metrics(card: ModelCard, name: str, task: str, data: str | None, metr
         for metric, value in metrics.items()
         if metric in METRICS and data
     ]
-    card.data.eval_results = card.data.model_name = None
-    card.data.pop("model-index", None)
+    _drop_results(card)
     if results:
         card.data["model-index"] = eval_results_to_model_index(name, results)
+
+
+def _drop_results(card: ModelCard) -> None:
+    card.data["eval_results"] = card.data["model_name"] = card.data["model-index"] = None
 
 
 def read_card(folder: Path) -> ModelCard | None:
@@ -97,24 +99,24 @@ def _derived_card(source: Checkpoint) -> ModelCard:
         card = ModelCard("---\n{}\n---\n")
         card.data = ModelCardData(**inherited)
     if source.hub_id:
-        card.data.base_model = source.hub_id
+        card.data["base_model"] = source.hub_id
     return card
 
 
-def _with_model(card: ModelCard, folder: Path, name: str, base_model: str | None = None) -> ModelCard:
+def _with_model(card: ModelCard, folder: Path, name: str) -> ModelCard:
     """Renew what follows from the checkpoint itself: metadata, settings, limits and the snippet."""
     config = Checkpoint(folder).config
     architecture = (config.architectures or [""])[0]
     auto_name, task = next(found for ending, found in TASKS.items() if architecture.endswith(ending))
     sentences = (folder / "modules.json").is_file() and task in ("feature-extraction", "fill-mask")
     settings = read_json(folder / "config.json").get("longconvert")
-    data = card.data
+    data: Any = card.data
     data.library_name = "sentence-transformers" if sentences else "transformers"
     data.pipeline_tag = "sentence-similarity" if sentences else task
     data.tags = list(dict.fromkeys([*(data.tags or []), "longconvert", "long-context"]))
     facts = {
         "name": name,
-        "base_model": base_model or data.base_model,
+        "base_model": data.base_model,
         "architecture": architecture,
         "auto_name": auto_name,
         "task": data.pipeline_tag,

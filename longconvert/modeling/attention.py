@@ -174,7 +174,8 @@ class SparseSelfAttention(nn.Module):
             key, value = (getattr(self, f"{name}_global") for name in self.projection_names[1:])
             if query.shape[2] < self.head_size and _is_plain_linear(key) and _is_plain_linear(value):
                 return _attend_folded(query, hidden, key, value, tile, kernel)
-        return kernel(query, *(self._global_states(hidden, projected, plan, which) for which in (1, 2)), tile)
+        keys, values = (self._global_states(hidden, projected, plan, which) for which in (1, 2))
+        return kernel(query, keys, values, tile)
 
     def _global_query(self, hidden: Tensor, projected: Projected, tile: Tiles) -> Tensor:
         if not self.settings.global_projections:

@@ -137,7 +137,7 @@ class LongEncoder(LongPreTrainedModel):
         mask = self.signed_mask(input_ids, inputs_embeds, attention_mask, global_attention_mask)
         if position_ids is None:
             position_ids = self.default_position_ids(mask[:, 0, 0] >= 0, input_ids)
-        if token_type_ids is None and getattr(self.config, "type_vocab_size", 0):
+        if token_type_ids is None and getattr(self.config, "type_vocab_size", 0) > 0:
             token_type_ids = torch.zeros_like(mask[:, 0, 0])
         if token_type_ids is not None:
             kwargs["token_type_ids"] = token_type_ids

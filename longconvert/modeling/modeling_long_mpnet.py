@@ -53,7 +53,7 @@ class LongMPNetLayer(stock.MPNetLayer, GradientCheckpointingLayer):
 class LongMPNetEncoder(stock.MPNetEncoder):
     def __init__(self, config: LongMPNetConfig) -> None:
         super().__init__(config)
-        self.layer = nn.ModuleList(LongMPNetLayer(config, index) for index in range(len(self.layer)))
+        self.layer = nn.ModuleList(LongMPNetLayer(config, index) for index in range(config.num_hidden_layers))
         distances = torch.arange(-MAX_DISTANCE, MAX_DISTANCE + 1, device="cpu")
         self.buckets = self.relative_position_bucket(distances).tolist()
 

@@ -133,7 +133,9 @@ class Plan:
         count = self.width - self.past
         if not self.exporting:
             size = min(size, -(-count // stride))
-        tile = self._arange((count + size * stride - 1) // (size * stride) * stride)[:, None]
+        longest = self.length.clamp(max=count) if self.past else self.length
+        runs = largest((longest + size * stride - 1) // (size * stride))
+        tile = self._arange(runs * stride)[:, None]
         return tile // stride * (size * stride) + tile % stride + self._arange(size) * stride
 
     def _distinct(self, keys: Tensor, usable: Tensor) -> Tensor:

@@ -51,7 +51,7 @@ def weights_grid(model: PreTrainedModel, inputs: dict[str, Tensor], layer: int, 
     """The attention weights of one head on one unpadded input."""
     length = inputs["input_ids"].shape[1]
     cell, pairs = _cell_of(length)
-    sums, found = torch.zeros(pairs.shape), []
+    sums, found = torch.zeros(pairs.shape), list[int]()
 
     def record(module: Any, hidden: Tensor, mask: Tensor, _: bool, relative: Any = None, **extra: Any) -> Any:
         if extra.get("layer", module.layer_idx) == layer and not found:

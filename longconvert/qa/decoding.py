@@ -79,7 +79,7 @@ class Decoder:
         """Rank candidates by the summed probability of their occurrences."""
         answers = []
         for candidate in dict.fromkeys(candidates):
-            logits = {}
+            logits: dict[tuple[int, int], float] = {}
             for span in occurrences(candidate, document.text, ignore_case=True):
                 first, last = document.tokens_of(span) or (-1, -1)
                 for window, start_logits, end_logits in windows:

@@ -84,7 +84,8 @@ class Windower:
     def window(self, question: list[int], document: Document, first: int) -> dict[str, Any]:
         """The model's inputs, and where the text lies: its `size` tokens from `first` on begin at column `column`."""
         text = document.ids[first : first + self.room(question)]
-        pieces, types, done, column = [], [], set(), 0
+        pieces: list[np.ndarray] = []
+        types, done, column = [], set[int](), 0
         for segment, token, token_type in self._template:
             if segment in done:
                 continue

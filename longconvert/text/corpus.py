@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import datasets
 import pyarrow
@@ -15,7 +15,7 @@ from ..data.records import Fields, Source, is_parquet, read_records
 from ..folders import PathLike
 from ..qa.layouts import passages
 
-Corpus = Source | Sequence[PathLike]
+Corpus: TypeAlias = Source | Sequence[PathLike]
 
 TEXT_COLUMNS = ("text", "content", "document", "context", "body", "article")
 TABLE_SUFFIXES = {".json", ".jsonl", ".ndjson", ".csv", ".tsv"}

@@ -111,7 +111,7 @@ class LanguageTrainer(Trainer):
         batches, _ = super().get_batch_samples(*args, **kwargs)
         if not batches:
             return batches, None
-        count = sum((batch["labels"] != IGNORED).sum() for batch in batches)
+        count = torch.stack([(batch["labels"] != IGNORED).sum() for batch in batches]).sum()
         # The mean over processes, since their gradients are averaged too.
         return batches, self.accelerator.reduce(count.float().to(self.args.device), "mean").clamp(min=1)
 

@@ -1,5 +1,7 @@
 """Which parameters train: all of them, LoRA adapters, or only the new position rows."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
@@ -9,12 +11,12 @@ from ..modeling.masks import global_rule
 from ..registry import family_of
 
 
-def position_table(model: PreTrainedModel) -> tuple[str, nn.Module] | None:
+def position_table(model: PreTrainedModel) -> tuple[str, nn.Embedding] | None:
     name = family_of(model.config.model_type).position_table.removesuffix(".weight")
     return next(((name, module) for path, module in model.base_model.named_modules() if path == name), None)
 
 
-def with_lora(model: PreTrainedModel, rank: int, new_tensors: set[str]) -> nn.Module:
+def with_lora(model: PreTrainedModel, rank: int, new_tensors: set[str]) -> Any:
     """Adapters on the local and global projections. The positions, a QA head and any new layer train in full."""
     from peft import LoraConfig, get_peft_model
 
