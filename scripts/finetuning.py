@@ -23,7 +23,7 @@ from longconvert.qa.reader import QAData
 from longconvert.qa.windows import Windower
 
 SHARED: dict[str, Any] = {"gradient_accumulation_steps": 1, "save_strategy": "no", "optim": "adamw_torch_fused"}
-LEARNING_RATE, WARMUP = 3e-5, 0.06
+LEARNING_RATE, WARMUP = 5e-5, 0.06
 
 
 def split(data: QAData, tokenizer: Any, longest: int, questions: int) -> tuple[QAData, QAData]:
@@ -107,7 +107,7 @@ def main() -> None:
 
     stage("convert", lambda: longconvert.convert(options.source, output / "long"))
     recipe = {"max_length": options.window, "empty_windows": options.empty_windows, "max_steps": options.steps}
-    recipe |= SHARED | {"per_device_train_batch_size": 2, "eval_strategy": "no"}
+    recipe |= SHARED | {"per_device_train_batch_size": 2, "learning_rate": LEARNING_RATE, "eval_strategy": "no"}
     run = stage("train", lambda: longconvert.train_qa(output / "long", output / "long-tuned", training, **recipe))
     results = {
         "converted": stage("score-long", lambda: scores(output / "long")),

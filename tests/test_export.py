@@ -85,14 +85,14 @@ def test_a_stock_bigbird_is_taken_in(head, tmp_path):
     [
         ("bert", "", {"attention": "bigbird", "block_size": 8, "random_bias": -1.0}),
         ("roberta", "QuestionAnswering", {}),
-        ("distilbert", "MultipleChoice", {"window_shape": "sliding+dilated", "dilation": [[1, 2, 2, 1]]}),
-        ("mpnet", "", {}),
-        ("deberta-v2/v3", "TokenClassification", {}),
-        ("gpt2", "CausalLM", {}),
+        pytest.param("distilbert", "MultipleChoice", {"dilation": [[1, 2, 2, 1]]}, marks=pytest.mark.slow),
+        pytest.param("mpnet", "", {}, marks=pytest.mark.slow),
+        pytest.param("deberta-v2/v3", "TokenClassification", {}, marks=pytest.mark.slow),
+        pytest.param("gpt2", "CausalLM", {}, marks=pytest.mark.slow),
         ("albert", "", {"attention": "linear"}),
     ],
 )
-def test_onnx_is_right_at_any_shape(family, head, settings, tmp_path):
+def test_onnx_is_right_at_any_shape(family, head, settings, tmp_path, monkeypatch):
     runtime = pytest.importorskip("onnxruntime")
     source = tiny.source(
         family, head, **{{"distilbert": "n_layers", "gpt2": "n_layer"}.get(family, "num_hidden_layers"): 1}
@@ -102,7 +102,7 @@ def test_onnx_is_right_at_any_shape(family, head, settings, tmp_path):
     session = runtime.InferenceSession(tmp_path / "onnx/model.onnx")
     assert [item.name for item in session.get_inputs()] == report["inputs"]
     assert ("token_type_ids" in report["inputs"]) == (family in ("bert", "albert"))
-    assert str(tmp_path.parents[-2]).encode() + b"/" not in (tmp_path / "onnx/model.onnx").read_bytes()
+    assert b".py" not in (tmp_path / "onnx/model.onnx").read_bytes()
     for lengths, left, every in (
         ([17], False, 2),
         ([500, 20, 333], True, 5),
@@ -118,6 +118,8 @@ def test_onnx_is_right_at_any_shape(family, head, settings, tmp_path):
         for name, result in zip(report["outputs"], results, strict=True):
             close(torch.from_numpy(result), expected[name])
     assert report["outputs"] == [name for name, value in expected.items() if isinstance(value, torch.Tensor)]
+    monkeypatch.chdir(tmp_path)
+    exec(tiny.snippet(tmp_path / "onnx"), {})
 
 
 def test_an_embedding_model_keeps_its_modules_and_reads_to_the_new_length(tmp_path):

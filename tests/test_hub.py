@@ -143,17 +143,14 @@ def test_the_snippet_of_every_kind_of_card_runs(tmp_path, python):
         if family != "gpt2":
             longconvert.export(folders[-1], tmp_path / f"stock-{family}{head}", "transformers")
             folders.append(tmp_path / f"stock-{family}{head}")
-    longconvert.export(folders[0], tmp_path / "onnx", "onnx")
     tiny.source("bert").save_pretrained(tmp_path / "bare")
     longconvert.convert(tmp_path / "bare", tmp_path / "no-tokenizer")
     library = pytest.importorskip("sentence_transformers")
     library.SentenceTransformer(str(tmp_path / "source-bert")).save(str(tmp_path / "embedder"))
     longconvert.convert(tmp_path / "embedder", tmp_path / "sentences", max_length=128)
-    folders += [tmp_path / name for name in ("onnx", "no-tokenizer", "sentences")]
+    folders += [tmp_path / name for name in ("no-tokenizer", "sentences")]
 
-    snippets = [
-        re.search("```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[1] for folder in folders
-    ]
+    snippets = list(map(tiny.snippet, folders))
     assert "SentenceTransformer" in snippets[-1]
     done = python("for snippet in sys.argv[1:]: exec(snippet, {}); print('ran')", *snippets, HF_HUB_OFFLINE="1")
     assert done.stdout.count("ran\n") == len(folders)

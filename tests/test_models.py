@@ -197,3 +197,16 @@ def test_a_compiled_model_gives_the_same_values():
     with torch.no_grad():
         for lengths in ([120, 40], [90, 20]):
             close(run(compiled, tiny.batch(lengths)), run(model, tiny.batch(lengths)))
+
+
+@pytest.mark.parametrize("family", ["bert", "big_bird", "distilbert", "albert"])
+def test_feed_forward_slices_change_neither_outputs_nor_gradients(family, monkeypatch):
+    model, results = tiny.convert(tiny.source(family)).train(), []
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0
+    for tokens in (1024, 37):
+        monkeypatch.setattr("longconvert.modeling.base.FEED_FORWARD_TOKENS", tokens)
+        output = run(model, tiny.batch([150, 80]))
+        results.append((output, torch.autograd.grad(output.sin().mean(), model.parameters(), materialize_grads=True)))
+    close(*results, 1e-5)

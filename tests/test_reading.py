@@ -41,6 +41,8 @@ TABLES = {
     "semicolons": as_table(";").encode(),
     "letter case": as_table(header=("ID", " Question", "CONTEXT", "Answer", "Answer Start")).encode(),
     "blank rows and a title": ("My questions\n\n" + as_table() + "\n,,,,\n").encode(),
+    "offsets with exponents": as_table().replace(",36", ",3.6E+01").encode(),
+    "spaces after semicolons": as_table("|").replace("|", "; ").encode(),
     "gzip": gzip.compress(as_table().encode()),
 }
 

@@ -3,6 +3,7 @@
 import functools
 import json
 import random
+import re
 import warnings
 
 import tokenizers
@@ -183,3 +184,7 @@ def qa_rows(count=12, words=60):
 def write_lines(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
     return path
+
+
+def snippet(folder):
+    return re.search("```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[1]

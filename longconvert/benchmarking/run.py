@@ -132,5 +132,6 @@ def draw(results: list[dict[str, Any]], path: Path) -> None:
             axes.set(xscale="log", yscale="log" if key == "added_mb" else "linear", xlabel="tokens", ylabel=label)
             axes.set(title=mode, xticks=lengths, xticklabels=[f"{length:,}" for length in lengths])
             axes.set_xticks([], minor=True)
+        pair[0].set_ylim(bottom=0)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right upper")
     figure.savefig(path)

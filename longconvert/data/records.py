@@ -151,7 +151,11 @@ def _find_header(file: IO[str], columns: Collection[str]) -> tuple[str, int]:
 def _from_table(path: Path, file: IO[str], columns: Collection[str]) -> Iterator[tuple[str, Any]]:
     csv.field_size_limit(2**31 - 1)
     delimiter, skipped = _find_header(file, columns)
-    reader = csv.reader(itertools.islice(file, skipped, None), delimiter=delimiter, strict=delimiter != "\t")
+    first = next(itertools.islice(file, skipped, None))
+    spaced = f"{delimiter} " in first
+    reader = csv.reader(
+        itertools.chain([first], file), delimiter=delimiter, skipinitialspace=spaced, strict=delimiter != "\t"
+    )
     line = skipped + 1
     try:
         header = [name.strip() for name in next(reader)]

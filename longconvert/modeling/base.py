@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from .attention import SparseSelfAttention
@@ -154,6 +155,9 @@ class LongBertStyleLayer:
     """For the stock layers that are laid out as BERT's is."""
 
     attention: Any
+    intermediate: Any
+    output: Any
+    training: bool
     index_argument = "layer_idx"
 
     def __init__(self, config: PreTrainedConfig, layer_idx: int) -> None:
@@ -162,7 +166,18 @@ class LongBertStyleLayer:
         self.chunk_size_feed_forward = 0
 
     def feed_forward_chunk(self, attention_output: Tensor) -> Tensor:
+        if self.training and attention_output.shape[1] > FEED_FORWARD_TOKENS:
+            return in_slices(self._lean_feed_forward, attention_output)
         return in_slices(super().feed_forward_chunk, attention_output)  # type: ignore[misc]
+
+    def _lean_feed_forward(self, hidden: Tensor) -> Tensor:
+        """The stock arithmetic, but the wide activations are computed again in the backward pass and not stored.
+
+        The second product is not repeated: recomputation stops once its input is there.
+        """
+        activation, output = self.intermediate.intermediate_act_fn, self.output
+        narrow = checkpoint(lambda wide: output.dense(activation(wide)), self.intermediate.dense(hidden), use_reentrant=False)
+        return output.LayerNorm(output.dropout(narrow) + hidden)
 
 
 with_plan = torch.compiler.disable(Plan.attach)

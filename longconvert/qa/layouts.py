@@ -94,6 +94,8 @@ def _offset(record: Fields, value: Any) -> int | None:
     text = as_text(value).strip()
     if text.lower() in ("", "nan", "null", "none", "na", "n/a"):
         return None
+    if re.fullmatch(r"\d(\.\d+)?[eE]\+?\d{1,2}", text):
+        return round(float(text))
     whole = re.sub(r"[,.\s'](?=\d{3}(\D|$))", "", re.sub(r"[.,]0{1,2}$", "", text))  # 1,234 or 12.0
     if not re.fullmatch(r"[-+]?\d+", whole):
         raise ValueError(f"{record.where}: the answer's offset must be a whole number; got {value!r}.")

@@ -157,7 +157,7 @@ def _row(question: Question, context: str, ids: Counter[str], notes: Tally) -> d
     return {
         "id": name,
         "question": question.text.strip(),
-        "answers": list(dict.fromkeys(text for text, _ in question.answers)),
+        "answers": list(dict.fromkeys(text.strip() for text, _ in question.answers)),
         "spans": list(dict.fromkeys(spans)),
         "candidates": question.candidates,
     }
