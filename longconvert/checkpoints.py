@@ -139,6 +139,10 @@ class Checkpoint:
                 )
         except SafetensorError as error:
             raise self._damaged(first_file.name) from error
+        except RuntimeError as error:
+            if "mismatched" not in str(error):
+                raise
+            raise ValueError(f"The weights of {self.name} do not have the sizes that its config.json gives.") from error
 
     def load_trained(self, auto_name: str, head: str, cure: str, device: str | None) -> PreTrainedModel:
         """The model for inference, refused if its head would be random."""
@@ -167,14 +171,15 @@ class Checkpoint:
             raise FileNotFoundError(f"{self.name} is neither a folder nor a Hub id; check the path.") from error
         except hub_errors.RevisionNotFoundError as error:
             raise FileNotFoundError(f"{self.name} has no revision {self.revision!r} on the Hub.") from error
-        except OSError as error:
+        except Exception as error:  # The client lets some errors of its HTTP library through, such as a proxy's.
             status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
             if isinstance(error, hub_errors.RepositoryNotFoundError) or status in (401, 403, 404):
                 raise FileNotFoundError(
                     f"{self.name} is not a folder, and the Hub has no such model that you may read; check the name, "
-                    "or pass --token if it is private or gated."
+                    "or run `hf auth login` if it is private or gated."
                 ) from error
-            if isinstance(error, hub_errors.LocalEntryNotFoundError | hub_errors.HfHubHTTPError):
+            in_transport = type(error).__module__.startswith("httpx")
+            if in_transport or isinstance(error, hub_errors.LocalEntryNotFoundError | hub_errors.HfHubHTTPError):
                 raise ConnectionError(
                     f"{self.name} is not a folder, is not in the cache, and the Hub could not be reached; check the "
                     "name and your network connection."

@@ -42,9 +42,15 @@ def staged(target: Path, overwrite: bool) -> Iterator[Path]:
         for path in stage.glob("*.safetensors"):  # They are written private to their owner, unlike the rest.
             path.chmod(stage.stat().st_mode & 0o666)
         target.parent.mkdir(parents=True, exist_ok=True)
-        if target.exists():
-            target.rename(previous)
-        stage.rename(target)
+        if (target == Path.cwd() or target.is_mount()) and not any(
+            target.iterdir()
+        ):  # It cannot be swapped for another folder.
+            for path in sorted(stage.iterdir(), key=lambda path: path.name == "config.json"):
+                shutil.move(path, target)
+        else:
+            if target.exists():
+                target.rename(previous)
+            stage.rename(target)
     except Exception as error:
         # safetensors and tokenizers report a full disk with exceptions of their own.
         if cause := re.search("No space left on device|File too large|Disk quota exceeded", str(error)):

@@ -133,3 +133,10 @@ def test_a_checkpoint_converts_as_a_loaded_model_does(family, head, tmp_path):
     assert type(model).__name__ == report["architecture"]
     assert model.config.model_type == f"long-{source.config.model_type}"
     close(run(model, tiny.batch([200, 60])), run(tiny.convert(source), tiny.batch([200, 60])), 1e-6)
+
+
+@pytest.mark.parametrize("family", tiny.ENCODERS)
+@pytest.mark.parametrize("head", ["SequenceClassification", "MultipleChoice"])
+def test_a_classifier_reads_the_first_real_token(family, head):
+    model = tiny.convert(tiny.source(family, head))
+    close(run(model, tiny.batch([90, 50, 20], left=True)), run(model, tiny.batch([90, 50, 20])))

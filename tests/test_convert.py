@@ -166,6 +166,7 @@ def truncate(folder):
         (lambda folder: (folder / "config.json").unlink(), [], "no config.json"),
         (lambda folder: (folder / "model.safetensors").unlink(), [], "no weights file"),
         (lambda folder: (folder / "tokenizer.json").write_text("{"), [], "tokenizer"),
+        (lambda folder: edit_config(folder, attention_window=[8, 8]), [], "another tool"),
         (truncate, [], "truncated"),
         (shutil.rmtree, [], "neither a folder nor a Hub id"),
         (None, ["--window", 7], "even"),
@@ -277,3 +278,26 @@ def test_calibration_keeps_the_best_and_records_the_scores(head, tmp_path, cli):
     assert saved | record["chosen"] | {"window": 8} == saved
     hurried = longconvert.convert(source, tmp_path / "hurried", calibrate=data, calibrate_seconds=1e-3)["calibration"]
     assert (hurried["examples"], hurried["chosen"]) == (1, {})
+
+
+def test_a_config_that_misdescribes_its_weights(source, tmp_path):
+    edit_config(source, dtype="float16", architectures=["BertForQuestionAnswering"])
+    assert "head is random" in " ".join(longconvert.convert(source, tmp_path / "long")["notes"])
+    assert transformers.AutoConfig.from_pretrained(tmp_path / "long").dtype == torch.float32
+    edit_config(tmp_path / "long", max_position_embeddings=99)
+    with pytest.raises(ValueError, match="sizes"):
+        longconvert.verify(tmp_path / "long")
+    tiny.save(tiny.source("bert", "SequenceClassification"), source)
+    edit_config(source, id2label={0: "a", 1: "b", 2: "c"})
+    with pytest.raises(ValueError, match="classifier"):
+        longconvert.convert(source, tmp_path / "other")
+
+
+def test_converting_again_into_the_working_directory_with_other_positions(tmp_path, monkeypatch):
+    first = tiny.convert(tiny.source())
+    first.config.longconvert["knows_no_answer"] = True
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    report = longconvert.convert(tiny.save(first, tmp_path / "first"), ".", positions="interpolate")
+    assert "no longer match" in " ".join(report["notes"])
+    assert transformers.AutoConfig.from_pretrained(".").longconvert["knows_no_answer"]

@@ -30,6 +30,7 @@ def test_a_picture_shows_what_the_model_runs(tmp_path):
     for file in (None, tmp_path / "text.txt"):
         report = longconvert.plot(folder, tmp_path / "picture.svg", file=file, layer=1, head=2)
         assert report["patterns"][0]["connections"] == (maps > 0).sum()
+    assert longconvert.plot(folder, tmp_path / "picture.svg", attention="linear")["patterns"][0]["sparsity"] == 0
     with pytest.raises(ValueError, match="layers 0 to 1"):
         longconvert.plot(folder, tmp_path / "picture.svg", layer=2)
 

@@ -64,3 +64,22 @@ def test_a_causal_model_is_told_that_it_needs_training():
     with pytest.warns(UserWarning, match="needs training"):
         saved = longconvert.convert_model(tiny.source("gpt2")).config.longconvert
     assert (saved["positions"], saved["dense_up_to"], saved["sink_tokens"]) == ("interpolate", 0, 4)
+
+
+def test_a_causal_model_generates_with_global_tokens():
+    model, inputs = tiny.convert(tiny.source("gpt2", "CausalLM")), tiny.batch([60])
+    marked = (torch.arange(60) == 20).long()[None]
+    options = {"max_new_tokens": 5, "min_new_tokens": 5, "output_logits": True, "return_dict_in_generate": True}
+    for masks in ({"global_attention_mask": marked}, {"attention_mask": 1 + marked}):
+        output = model.generate(**inputs | masks, **options)
+        expected = model(output.sequences, global_attention_mask=torch.nn.functional.pad(marked, (0, 5))).logits
+        close(torch.stack(output.logits, 1), expected[:, 59:-1])
+
+
+def test_the_decoders_limit_and_other_heads_are_refused_by_name():
+    with pytest.raises(ValueError, match="given 90 tokens and takes 32"):
+        tiny.convert(tiny.source("bart"))(**tiny.batch([90]))
+    with pytest.raises(ValueError, match="BartForSequenceClassification"):
+        tiny.convert(tiny.source("bart", "SequenceClassification"))
+    with pytest.raises(ValueError, match="conv_kernel_size"):
+        tiny.convert(tiny.source("deberta-v2"), causal=True)

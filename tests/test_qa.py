@@ -159,3 +159,8 @@ def test_an_empty_context_has_no_answer(qa_model):
     model = transformers.AutoModelForQuestionAnswering.from_pretrained(qa_model)
     result = longconvert.answer(model, tiny.tokenizer(), "where?", "")
     assert (result["answer"], result["start"], result["candidates"]) == ("", None, [])
+
+
+def test_a_stock_export_with_two_separators_is_evaluated(qa_model, tmp_path):
+    longconvert.export(qa_model, tmp_path / "stock", "transformers")
+    assert longconvert.evaluate_qa(tmp_path / "stock", tiny.qa_rows(2))["questions"] == 2

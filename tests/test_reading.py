@@ -56,7 +56,7 @@ def test_a_table_as_people_save_it(name, tmp_path):
         ("2", "Where?", CONTEXT, ["Zürich"], [[15, 21]]),
         ("3", "Who?", CONTEXT, [], []),
     ]
-    assert not data.notes
+    assert list(data.notes) == ["blank_answers_taken_as_unanswerable"]
     assert len(data.documents) == 1
 
 
@@ -78,6 +78,7 @@ WRITERS = {
     "no offsets": lambda path: tiny.write_lines(path, [row | {"answers": row["answers"]["text"]} for row in ROWS]),
     "parquet": lambda path: datasets.Dataset.from_list(ROWS).to_parquet(path),
     "csv by datasets": lambda path: datasets.Dataset.from_list(ROWS).to_csv(path),
+    "columns by pandas": lambda path: datasets.Dataset.from_list(ROWS).to_pandas().to_json(path),
     "saved": lambda path: datasets.DatasetDict(train=datasets.Dataset.from_list(ROWS)).save_to_disk(path),
 }
 
@@ -189,3 +190,24 @@ def test_text_is_packed_alike_however_it_was_saved(tmp_path):
     assert {len(row) for row in plain[:-1]} == {64}
     table = pack(tiny.write_lines(tmp_path / "rows.jsonl", [{"Text": line} for line in lines]), tokenizer, 66)
     assert sum(row.count(tokenizer.sep_token_id) for row in table["tokens"]) == 8
+
+
+def test_quotes_in_a_plain_tsv_and_lists_as_numpy_prints_them(tmp_path):
+    rows = [
+        "question\tcontext\tanswer",
+        'a?\t"hill and river\thill',
+        "b?\thill river\t['hill' 'river']",
+        'c?\ta 5" nail\tnail',
+    ]
+    (tmp_path / "data").write_text("\n".join(rows))
+    assert [item["answers"] for item in read_qa(tmp_path / "data")] == [["hill"], ["hill", "river"], ["nail"]]
+
+
+def test_a_folder_of_text(tmp_path):
+    for name, text in {"LICENSE.txt": "of a", "train.txt": "hill hill", "test.txt": "river river"}.items():
+        (tmp_path / name).write_text(text)
+    tokenizer = tiny.tokenizer()
+    assert tokenizer.decode(pack(tmp_path, tokenizer, 64)[0]["tokens"]) == "hill hill"
+    tiny.write_lines(tmp_path / "more.jsonl", [{"text": "stone"}])
+    with pytest.raises(ValueError, match=r"more\.jsonl"):
+        pack(tmp_path, tokenizer, 64)

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import subprocess
 import sys
 import weakref
@@ -231,6 +232,30 @@ def test_unused_global_projections_are_cloned_again(tmp_path, corpus):
     after = weights(tmp_path / "tuned")
     assert all(torch.equal(value, after[name.replace("_global", "")]) for name, value in after.items())
     assert any("_global" in name for name in changed(model, tmp_path / "tuned"))
+
+
+def test_the_last_layers_global_projections_follow_the_local_ones_in_mlm(mlm_model, tmp_path, corpus):
+    options = QUICK | {"train_sampling_strategy": "group_by_length"}
+    longconvert.train_mlm(mlm_model, tmp_path / "tuned", corpus, **options)
+    after, name = weights(tmp_path / "tuned"), "roberta.encoder.layer.{}.attention.self.value{}.weight"
+    assert [torch.equal(after[name.format(i, "")], after[name.format(i, "_global")]) for i in (0, 1)] == [False, True]
+    longconvert.train_qa(tmp_path / "tuned", tmp_path / "qa", tiny.qa_rows(2), **QUICK)
+    card = (tmp_path / "qa/README.md").read_text()
+    assert card.index("for fill-mask") < card.index("for question-answering")
+
+
+def test_evaluation_sees_every_row_in_order_and_a_finished_run_stays_finished(qa_model, tmp_path):
+    rows, output = tiny.qa_rows(12), tmp_path / "tuned"
+    options = QUICK | {"train_sampling_strategy": "group_by_length", "dataloader_drop_last": True}
+    options |= {"per_device_eval_batch_size": 5, "lr_scheduler_type": "constant", "eval_data": rows}
+    metrics = longconvert.train_qa(qa_model, output, rows, **options)["metrics"]
+    assert metrics["f1"] == pytest.approx(longconvert.evaluate_qa(output, rows)["f1"])
+    finished = {name: value.clone() for name, value in weights(output).items()}
+    assert longconvert.train_qa(qa_model, output, rows, resume=True, **options)["steps"] == 2
+    close(weights(output), finished, 0)
+    shutil.rmtree(output / "checkpoint-2")
+    with pytest.raises(FileExistsError, match="finished model"):
+        longconvert.train_qa(qa_model, output, rows, resume=True, **options)
 
 
 def test_evaluation_holds_no_more_memory_for_more_documents(mlm_model):

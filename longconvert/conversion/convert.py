@@ -4,6 +4,7 @@ import copy
 import inspect
 import os
 import warnings
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,7 @@ def convert(
     if calibration:
         config.longconvert["calibration"] = calibration
     tensors, notes = convert_tensors(tensors, original.config, config)
-    config.dtype = dtype or config.dtype or _dtype_of(tensors)
+    config.dtype = dtype or _dtype_of(tensors)
     notes = [*caveats(original.config, resolved), *notes, *_source_notes(original)]
     report = {"architecture": config.architectures[0], "settings": resolved.to_dict(), "notes": notes}
     report |= {"calibration": calibration} if calibration else {}
@@ -129,7 +130,8 @@ def _parse_dtype(dtype: str | torch.dtype | None) -> torch.dtype | None:
 
 
 def _dtype_of(tensors: dict[str, Tensor]) -> torch.dtype:
-    return next(tensor.dtype for tensor in tensors.values() if tensor.is_floating_point())
+    """The widest that the weights have, whatever a config claims."""
+    return reduce(torch.promote_types, {tensor.dtype for tensor in tensors.values() if tensor.is_floating_point()})
 
 
 def _source_notes(source: Checkpoint) -> list[str]:

@@ -11,6 +11,12 @@ from ..modeling.settings import FORMAT_VERSION, Settings
 from ..registry import Family, family_of, is_converted
 from .positions import default_cycle_rows
 
+CAUSAL_DEFAULTS: dict[str, Any] = {
+    "positions": "interpolate",
+    "dense_up_to": 0,
+    "global_tokens": "none",
+    "sink_tokens": 4,
+}
 LONGFORMER_FIELDS = ("attention_window", "attention_mode", "ignore_attention_mask", "onnx_export")
 
 
@@ -23,6 +29,16 @@ def check_supported(config: PreTrainedConfig) -> Family:
             f"This {config.model_type} model is set up as a decoder. Supported: gpt2, the encoder-decoders bart and "
             "mbart, and encoders of type bert, roberta, xlm-roberta, camembert, electra, distilbert, albert, mpnet, "
             "deberta-v2, longformer and big_bird."
+        )
+    if getattr(config, "attention_window", None) and config.model_type != "longformer":
+        raise ValueError(
+            f"This {config.model_type} model has an attention_window, so another tool has converted it. If it is a "
+            'RoBERTa, set "model_type" to "longformer" in its config.json; otherwise convert the original.'
+        )
+    task_head = next((name for name in names if name.endswith(("Classification", "QuestionAnswering"))), None)
+    if task_head and family.auto_name(names) == "AutoModel" and task_head.startswith(family.stem):
+        raise ValueError(
+            f"{task_head} is not supported; of {family.model_type}, only the base and generating models are."
         )
     head_size = config.hidden_size // config.num_attention_heads
     variants = {
@@ -94,6 +110,8 @@ def resolve_settings(
         raise ValueError(f"cycle_rows ends at {settings.cycle_rows[1]}; the source's last row is {source_length - 1}.")
     if family.model_type == "gpt2" and (settings.global_projections or not settings.causal):
         raise ValueError("gpt2 is always causal, and has no global projections.")
+    if settings.causal and getattr(config, "conv_kernel_size", 0) > 1:
+        raise ValueError("This model cannot be causal: its convolution (conv_kernel_size) sees later tokens.")
     if settings.attention == "linear" and (family.relative_bias or settings.global_projections):
         obstacle = (
             f"the relative position bias of {family.model_type}" if family.relative_bias else "global projections"
@@ -122,7 +140,7 @@ def _defaults(config: PreTrainedConfig, family: Family, chosen: Mapping[str, Any
     if family.model_type == "gpt2":
         defaults |= {"causal": True, "window": 2 * length, "global_projections": False}
     if chosen.get("causal", defaults.get("causal")):
-        defaults |= {"positions": "interpolate", "dense_up_to": 0, "global_tokens": "none", "sink_tokens": 4}
+        defaults |= CAUSAL_DEFAULTS
     if chosen.get("attention") == "linear":
         defaults |= {"dense_up_to": 0, "global_tokens": "none", "global_projections": False}
     return defaults
@@ -143,6 +161,7 @@ def long_config(
     before = saved.get("longconvert", {})
     separator_id = getattr(config if config.model_type == "longformer" else tokenizer, "sep_token_id", None)
     saved["longconvert"] = {
+        **{name: value for name, value in before.items() if name != "calibration"},
         "format_version": FORMAT_VERSION,
         **settings.to_dict(),
         "source_length": source_length_of(config),
@@ -164,7 +183,7 @@ def caveats(source: PreTrainedConfig, settings: Settings) -> list[str]:
         notes.append("linear attention is no drop-in for softmax: the model needs training before it is of use.")
     elif settings.causal:
         notes.append("A causal model does not keep its source's outputs, and needs training to match its loss.")
-    elif settings.positions == "interpolate" and settings.max_length > usable_length(source):
+    elif _moves_positions(source, settings):
         notes.append(
             "interpolate moves every position: short inputs no longer match the source, and it needs training."
         )
@@ -181,10 +200,16 @@ def caveats(source: PreTrainedConfig, settings: Settings) -> list[str]:
     return notes
 
 
+def _moves_positions(source: PreTrainedConfig, settings: Settings) -> bool:
+    again = previous_settings(source).get("positions") == "interpolate"
+    unmoved = usable_length(source) if again else source_length_of(source)
+    return settings.positions == "interpolate" and settings.max_length > unmoved
+
+
 def exact_length(source: PreTrainedConfig, settings: Settings) -> int:
     """Up to how many tokens the converted model must give its source's outputs."""
     limit, before = usable_length(source), previous_settings(source)
-    if settings.positions == "interpolate" and settings.max_length != limit:
+    if _moves_positions(source, settings):
         return 0
     if not before:
         if settings.attention == "linear" or (settings.causal and source.model_type != "gpt2"):

@@ -40,9 +40,15 @@ def convert_tensors(
             "The source has trained global projections, which these settings would discard; keep "
             "global_projections, or convert the original model."
         )
+    own = {name: value.shape for name, value in model.state_dict().items()}
     _check(tensors, expected, source_config)
+    _check(tensors, {name: shape for name, shape in own.items() if name in tensors}, source_config)
 
-    known = {*expected, *model.state_dict()}
+    head = {name for name in own if not name.startswith(f"{model.base_model_prefix}.")}
+    head -= {*model.all_tied_weights_keys, "final_logits_bias"}
+    if model.base_model is not model and (absent := head - tensors.keys()):
+        notes.append(f"The source lacks {min(absent)}, so its head is random until it is trained.")
+    known = {*expected, *own}
     if extra := sorted(tensors.keys() - known):
         shown = ", ".join(extra[:12]) + (f" and {len(extra) - 12} more" if len(extra) > 12 else "")
         notes.append(f"{type(model).__name__} does not use these tensors of the source: {shown}.")

@@ -4,6 +4,7 @@ import csv
 import itertools
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, TypeAlias
@@ -128,6 +129,9 @@ def _parse(path: Path, text: str, first_line: int) -> Any:
 
 def _from_document(document: Any) -> Iterator[tuple[str, Any]]:
     """A list of records, an object that holds one under `data`, or a single record."""
+    if isinstance(document, dict) and len(document) > 1 and all(isinstance(v, dict) for v in document.values()):
+        rows = next(iter(document.values()))  # pandas' default: each column maps row labels to values.
+        document = [{name: column.get(row) for name, column in document.items()} for row in rows]
     if isinstance(document, dict):
         lists = (value for key, value in document.items() if plain_key(key) == "data" and isinstance(value, list))
         document = next(lists, [document])
@@ -148,13 +152,30 @@ def _find_header(file: IO[str], columns: Collection[str]) -> tuple[str, int]:
     return delimiter, number
 
 
+def _is_unquoted(file: IO[str], skipped: int) -> bool:
+    """Whether a tab-separated file has quotes that are just text: every line is a row, and not read so with quoting."""
+
+    def lines() -> Iterator[str]:
+        file.seek(0)
+        return filter(str.strip, itertools.islice(file, skipped, None))
+
+    tabs = Counter(line.count("\t") for line in lines())
+    try:
+        return len(tabs) == 1 and sum(1 for _ in csv.reader(lines(), delimiter="\t", strict=True)) < tabs.total()
+    except csv.Error:
+        return True
+    finally:
+        file.seek(0)
+
+
 def _from_table(path: Path, file: IO[str], columns: Collection[str]) -> Iterator[tuple[str, Any]]:
     csv.field_size_limit(2**31 - 1)
     delimiter, skipped = _find_header(file, columns)
+    quoting = csv.QUOTE_NONE if delimiter == "\t" and _is_unquoted(file, skipped) else csv.QUOTE_MINIMAL
     first = next(itertools.islice(file, skipped, None))
     spaced = f"{delimiter} " in first
     reader = csv.reader(
-        itertools.chain([first], file), delimiter=delimiter, skipinitialspace=spaced, strict=delimiter != "\t"
+        itertools.chain([first], file), delimiter=delimiter, skipinitialspace=spaced, quoting=quoting, strict=True
     )
     line = skipped + 1
     try:

@@ -25,15 +25,15 @@ TASKS = {
     "LMHeadModel": ("AutoModelForCausalLM", "text-generation"),
     "": ("AutoModel", "feature-extraction"),
 }
+UNTRAINED = "Not trained since its conversion."
 METRICS = ("exact_match", "f1", "loss", "bits_per_token", "perplexity")
 
 
 def write_conversion_card(folder: Path, name: str, source: Checkpoint, checks: list[dict[str, Any]]) -> None:
-    card = _derived_card(source)
-    card = _with_model(card, folder, name)
+    card = _with_model(_derived_card(source), folder, name)
     card.text = with_section(card.text, "verification", _render("verification", checks=checks))
     if not has_section(card.text, "training"):
-        card.text = with_section(card.text, "training", _render("training", run=None))
+        card.text = with_section(card.text, "training", _render("training", run=None, later=False, untrained=UNTRAINED))
     card.save(folder / "README.md")
 
 
@@ -41,14 +41,17 @@ def write_training_card(folder: Path, source: Checkpoint, run: dict[str, Any]) -
     """Record a training run. The card already in `folder`, or else the source's, keeps what the user added."""
     card = read_card(folder) or _derived_card(source)
     card = _with_model(card, folder, folder.resolve().name)
-    card.text = with_section(card.text, "training", _render("training", run=run))
+    # The source's own runs stay: the first has the section `training`, and each later one a section of its own.
+    before = _derived_card(source).text
+    names = ("training", *(f"training-{number}" for number in range(2, 1000)))
+    section = "training" if UNTRAINED in before else next(name for name in names if not has_section(before, name))
+    card.text = with_section(card.text, section, _render("training", run=run, later=section != "training"))
     record_metrics(card, folder.resolve().name, run["task"], run["evaluation_data"], run["metrics"])
     card.save(folder / "README.md")
 
 
 def write_export_card(folder: Path, name: str, source: Checkpoint, report: dict[str, Any]) -> None:
     card = _derived_card(source)
-    _drop_results(card)
     card = _with_model(card, folder, name)
     card.text = with_section(card.text, "export", _render("export", **report))
     card.save(folder / "README.md")
@@ -98,6 +101,7 @@ def _derived_card(source: Checkpoint) -> ModelCard:
         inherited = {name: card.data.get(name) for name in INHERITED}
         card = ModelCard("---\n{}\n---\n")
         card.data = ModelCardData(**inherited)
+    _drop_results(card)
     if source.hub_id:
         card.data["base_model"] = source.hub_id
     return card

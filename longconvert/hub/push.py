@@ -1,6 +1,8 @@
 """Uploading a checkpoint to the Hub in one commit."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -60,11 +62,7 @@ def push(
     }
     if dry_run:
         return report
-    token = token or get_token()
-    if not token:
-        raise PermissionError("There is no Hub token; run `hf auth login`, or set HF_TOKEN to one with write access.")
-    api = HfApi(token=token)
-    try:
+    with _client(repo_id, token) as api:
         repo_id = _prepare(api, repo_id, private, revision, create_pr)
         commit = api.create_commit(
             repo_id,
@@ -73,9 +71,24 @@ def push(
             revision=revision,
             create_pr=create_pr,
         )
+    return report | {"repo_id": repo_id, "url": commit.pr_url or commit.commit_url}
+
+
+def create_repository(repo_id: str, private: bool, token: str | None) -> str:
+    """Make sure of a place to push to before the work that leads to a push, and return its full id."""
+    with _client(repo_id, token) as api:
+        return _prepare(api, repo_id, private, None, False)
+
+
+@contextmanager
+def _client(repo_id: str, token: str | None) -> Iterator[HfApi]:
+    token = token or get_token()
+    if not token:
+        raise PermissionError("There is no Hub token; run `hf auth login`, or set HF_TOKEN to one with write access.")
+    try:
+        yield HfApi(token=token)
     except Exception as error:  # The client raises its HTTP library's errors, its own, and RuntimeError around them.
         raise _explained(error, repo_id, token) from None
-    return report | {"repo_id": repo_id, "url": commit.pr_url or commit.commit_url}
 
 
 def _prepare(api: HfApi, repo_id: str, private: bool, revision: str | None, create_pr: bool) -> str:

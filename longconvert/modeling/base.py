@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedConfig, PreTrainedModel
+from transformers.utils import can_return_tuple
 
 from .attention import SparseSelfAttention
 from .masks import check_length, global_rule, positions, signed_mask
-from .plan import Plan
+from .plan import Plan, real_span
 from .settings import FORMAT_VERSION, Settings
 
 FEED_FORWARD_TOKENS = 1024
@@ -118,6 +119,10 @@ class LongEncoder(LongPreTrainedModel):
         counted = ((input_ids != reserved - 1) & ((positions(real) > 0) | real)).long()
         return counted.cumsum(1) * counted + (reserved - 1)
 
+    def pool(self, hidden: Tensor) -> Tensor:
+        return self.pooler(hidden)
+
+    @can_return_tuple
     def forward(
         self,
         input_ids: Tensor | None = None,
@@ -142,13 +147,18 @@ class LongEncoder(LongPreTrainedModel):
             token_type_ids = torch.zeros_like(mask[:, 0, 0])
         if token_type_ids is not None:
             kwargs["token_type_ids"] = token_type_ids
-        return super().forward(
+        output = super().forward(
             input_ids=input_ids,
             attention_mask=with_plan(mask),
             position_ids=position_ids,
             inputs_embeds=inputs_embeds,
+            return_dict=True,
             **with_attention_flag(self.config, kwargs),
         )
+        output.last_hidden_state = with_first_token_in_front(output.last_hidden_state, mask[:, 0, 0] >= 0)
+        if "pooler_output" in output:
+            output.pooler_output = self.pool(output.last_hidden_state)
+        return output
 
 
 class LongBertStyleLayer:
@@ -176,11 +186,20 @@ class LongBertStyleLayer:
         The second product is not repeated: recomputation stops once its input is there.
         """
         activation, output = self.intermediate.intermediate_act_fn, self.output
-        narrow = checkpoint(lambda wide: output.dense(activation(wide)), self.intermediate.dense(hidden), use_reentrant=False)
+        narrow = checkpoint(
+            lambda wide: output.dense(activation(wide)), self.intermediate.dense(hidden), use_reentrant=False
+        )
         return output.LayerNorm(output.dropout(narrow) + hidden)
 
 
 with_plan = torch.compiler.disable(Plan.attach)
+
+
+def with_first_token_in_front(hidden: Tensor, real: Tensor) -> Tensor:
+    """Poolers and classifiers read column 0, so where that is padding it gets the first real token's state."""
+    start = real_span(real)[0].clamp(max=real.shape[1] - 1)
+    first = hidden.gather(1, start[:, None, None].expand(-1, 1, hidden.shape[2]).to(hidden.device))
+    return torch.where(torch.arange(hidden.shape[1], device=hidden.device)[:, None] == 0, first, hidden)
 
 
 def with_attention_flag(config: PreTrainedConfig, kwargs: dict[str, Any]) -> dict[str, Any]:

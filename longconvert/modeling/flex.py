@@ -13,11 +13,13 @@ from .plan import Plan, Tiles
 from .settings import Settings
 
 BLOCK = 128
+# Each shape and each pattern is compiled once. Past torch's limit it would fall back to dense attention in silence.
+MOST_COMPILATIONS = 256
 
 
 @cache
 def _compiled() -> Callable[..., Tensor]:
-    return torch.compile(flex_attention, dynamic=False)
+    return torch.compile(flex_attention, dynamic=False, fullgraph=True)
 
 
 def block_mask(plan: Plan, pattern: Pattern, tile_sets: Sequence[Tiles], settings: Settings) -> BlockMask:
@@ -69,5 +71,6 @@ def attend_flex(
             return torch.where(drawn & long[row] & ~is_global[row, key], score + settings.random_bias, score)
 
     mask = block_mask(plan, pattern, tile_sets, settings)
-    output = _compiled()(query, key, value, score_mod=score_mod, block_mask=mask, scale=scale)
+    with torch._dynamo.config.patch(recompile_limit=MOST_COMPILATIONS):
+        output = _compiled()(query, key, value, score_mod=score_mod, block_mask=mask, scale=scale)
     return functional.pad(output[:, :, : plan.width].transpose(1, 2).flatten(0, 1), (0, 0, 0, 0, 0, 1))

@@ -63,6 +63,9 @@ class LongAlbertModel(LongEncoder, stock.AlbertModel):
     def make_sparse(self) -> None:
         self.encoder = LongAlbertTransformer(self.config)
 
+    def pool(self, hidden: Tensor) -> Tensor:
+        return self.pooler_activation(self.pooler(hidden[:, 0]))
+
 
 class LongAlbertForMaskedLM(LongLabelledHead, stock.AlbertForMaskedLM):
     config_class, base_class = LongAlbertConfig, LongAlbertModel

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 from transformers import BigBirdConfig
 from transformers.models.big_bird import modeling_big_bird as stock
 
@@ -30,6 +30,9 @@ class LongBigBirdModel(LongEncoder, stock.BigBirdModel):
 
     def make_sparse(self) -> None:
         self.encoder.layer = nn.ModuleList(LongBigBirdLayer(self.config, i) for i in range(len(self.encoder.layer)))
+
+    def pool(self, hidden: Tensor) -> Tensor:
+        return self.activation(self.pooler(hidden[:, 0]))
 
 
 class LongBigBirdForMaskedLM(LongLabelledHead, stock.BigBirdForMaskedLM):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from transformers import GPT2Config
 from transformers.models.gpt2 import modeling_gpt2 as stock
@@ -94,3 +95,36 @@ class LongGPT2Model(LongPreTrainedModel, stock.GPT2Model):
 class LongGPT2LMHeadModel(LongHead, stock.GPT2LMHeadModel):
     config_class, base_class = LongGPT2Config, LongGPT2Model
     accepts_loss_kwargs = True  # The stock causal loss does divide by `num_items_in_batch`.
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        *,
+        attention_mask: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        labels: Tensor | None = None,
+        logits_to_keep: int | Tensor = 0,
+        global_attention_mask: Tensor | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        return super().forward(
+            input_ids,
+            attention_mask=attention_mask,
+            position_ids=position_ids,
+            inputs_embeds=inputs_embeds,
+            labels=labels,
+            logits_to_keep=logits_to_keep,
+            global_attention_mask=global_attention_mask,
+            **kwargs,
+        )
+
+    def generate(self, *args: Any, **kwargs: Any) -> Any:
+        """Marks global tokens with a 2, since only `attention_mask` grows with the text, and counts positions first."""
+        mask, marked = kwargs.get("attention_mask"), kwargs.pop("global_attention_mask", None)
+        if marked is not None:
+            mask = torch.ones_like(marked).long() if mask is None else mask
+            kwargs["attention_mask"] = torch.where((mask != 0) & (marked != 0), 2, mask)
+        if mask is not None and kwargs.get("position_ids") is None:
+            kwargs["position_ids"] = positions(mask != 0)
+        return super().generate(*args, **kwargs)

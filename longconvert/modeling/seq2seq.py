@@ -88,6 +88,19 @@ class LongSeq2SeqModel(LongPreTrainedModel):
         global_attention_mask: Tensor | None = None,
         **kwargs: Any,
     ) -> Any:
+        read = next(
+            (
+                tokens
+                for tokens in (decoder_input_ids, kwargs.get("decoder_inputs_embeds"), input_ids)
+                if tokens is not None
+            ),
+            None,
+        )
+        if read is not None and read.shape[1] > self.config.max_position_embeddings:
+            raise ValueError(
+                f"The decoder was given {read.shape[1]} tokens and takes {self.config.max_position_embeddings}. Pass "
+                "shorter decoder_input_ids or labels; without either, it reads the whole input."
+            )
         if encoder_outputs is None:
             flags = {name: kwargs[name] for name in ("output_attentions", "output_hidden_states") if name in kwargs}
             encoder_outputs = self.encoder(

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..checkpoints import Checkpoint
+from ..conversion.recipe import CAUSAL_DEFAULTS, resolve_settings
 from ..data.files import read_text
 from ..extras import require
 from ..folders import PathLike, check_output_file
@@ -47,7 +48,9 @@ def plot(
     given = Settings.given(settings)
     if checkpoint is not None:
         checkpoint.require_converted()
-    chosen = Settings.from_saved((checkpoint.config.longconvert if checkpoint else {}) | given)
+        chosen = resolve_settings(checkpoint.config, given)
+    else:
+        chosen = Settings(**(CAUSAL_DEFAULTS if given.get("causal") else {}) | given)
     length = min(chosen.max_length, LONGEST) if length is None else length
     if not 1 <= length <= LONGEST:
         raise ValueError(f"The length must be from 1 to {LONGEST}; got {length}.")
@@ -109,7 +112,7 @@ def _side_by_side(settings: Settings, length: int, layer: int) -> list[Grid]:
         "longformer": (Window(reach), ends),
         "bigbird": (head_pattern(bigbird, layer, 0), ends),
     }
-    return [pattern_grid(title, pattern, is_global) for title, (pattern, is_global) in panels.items()]
+    return [pattern_grid(title, pattern, is_global, settings.causal) for title, (pattern, is_global) in panels.items()]
 
 
 def _draw(grids: list[Grid], path: Path, weights: bool) -> None:

@@ -45,7 +45,11 @@ def read(
     size, collate = max(1, BATCH_TOKENS // windower.max_length), QACollator(windower.tokenizer)
     for index in range(0, len(firsts), size):
         windows = [windower.window(question, document, first) for first in firsts[index : index + size]]
-        output = model(**{name: tensor.to(model.device) for name, tensor in collate(windows).items()}, return_dict=True)
+        inputs = collate(windows)
+        if model.config.model_type == "longformer":  # Its own rule, without its demand for exactly three separators.
+            separators = inputs["input_ids"] == windower.tokenizer.sep_token_id
+            inputs["global_attention_mask"] = (separators.cumsum(1) == 0).long()
+        output = model(**{name: tensor.to(model.device) for name, tensor in inputs.items()}, return_dict=True)
         yield from zip(windows, output.start_logits.cpu(), output.end_logits.cpu(), strict=True)
 
 

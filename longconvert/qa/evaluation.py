@@ -72,10 +72,12 @@ def evaluate_qa(
         write_json(path, {result["id"]: result["answer"] for result in results})
     report = {**summarize(results), "notes": dict(examples.notes)}
     if source is not None:
-        report["baseline"] = {
-            name: summarize(_run(name, predict(source_model, reader, decoder, examples, truncate), len(examples)))
-            for name, (reader, truncate) in baseline_readers(source).items()
-        }
+        report["baseline"] = {}
+        for name, (reader, truncate) in baseline_readers(source).items():
+            theirs = _run(name, predict(source_model, reader, decoder, examples, truncate), len(examples))
+            # Positions are in the model's tokens, so that every system's groups hold the same questions.
+            placed = [row | {"position": own["position"]} for row, own in zip(theirs, results, strict=True)]
+            report["baseline"][name] = summarize(placed)
     return report
 
 

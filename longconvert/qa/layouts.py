@@ -27,6 +27,7 @@ class Question:
     text: str
     answers: list[tuple[str, int | None]]  # Each text with its offset, if it has one. Empty if unanswerable.
     candidates: list[str] = field(default_factory=list)
+    blank: bool = False  # It has no answer, and nothing says that it is unanswerable.
     aliases: bool = False  # The answers are names for one thing, and most are not in the text.
 
 
@@ -68,9 +69,10 @@ def _question(record: Fields) -> Question:
     text = record.text(*QUESTION)
     impossible = as_text(record.get("isimpossible")).strip().lower() in ("true", "1", "yes")
     answers = [] if impossible else _answers(record, record.require(*ANSWER), record.get(*OFFSET), whole_cell=True)
+    blank = not (answers or impossible or isinstance(record.get(*ANSWER), list | dict))
     candidates = _unpack(record.get("candidates"))
     names = [as_text(name) for name in candidates] if isinstance(candidates, list) else []
-    return Question(as_text(record.get(*ID)).strip(), text, answers, names)
+    return Question(as_text(record.get(*ID)).strip(), text, answers, names, blank)
 
 
 def _answers(record: Fields, value: Any, offsets: Any, whole_cell: bool = False) -> list[tuple[str, int | None]]:
@@ -107,6 +109,8 @@ def _unpack(value: Any) -> Any:
     if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
         return value
     printed = re.sub(r"array\((\[.*?\])(?:,\s*dtype=[^)]*)?\)", r"\1", value.strip(), flags=re.DOTALL)
+    if re.fullmatch(r"\[\s*(('[^']*'|\"[^\"]*\"|\d+)(\s+|(?=\])))+\]", printed):  # NumPy prints no commas.
+        printed = "[" + ",".join(re.findall(r"'[^']*'|\"[^\"]*\"|\d+", printed)) + "]"
     for parse, text in ((json.loads, value), (ast.literal_eval, printed)):
         try:
             return parse(text)

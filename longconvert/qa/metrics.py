@@ -65,6 +65,9 @@ def qa_metrics(
         starts, ends = prediction.predictions[:2]
         if len(starts) != len(windows):
             raise ValueError(f"There are {len(starts)} predictions for {len(windows)} features; each needs one.")
+        labels = getattr(prediction, "label_ids", None)
+        if labels is not None and labels[0][:, 0].tolist() != [row[0] for row in features["start_positions"]]:
+            raise ValueError("The predictions are not in the features' order; evaluate without group_by_length.")
         scored = zip(windows, map(torch.as_tensor, starts), map(torch.as_tensor, ends), strict=True)
         results = []
         for index, group in itertools.groupby(scored, key=lambda item: item[0]["question"]):

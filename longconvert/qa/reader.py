@@ -142,6 +142,8 @@ def _row(question: Question, context: str, ids: Counter[str], notes: Tally) -> d
     if ids[name] > 1:
         notes.add("repeated_ids_renamed", f"id {name}")
         name = f"{name}#{ids[name]}"
+    if question.blank:
+        notes.add("blank_answers_taken_as_unanswerable", f"id {name}")
     spans: list[Span] = []
     for text, offset in question.answers:
         if offset is None:

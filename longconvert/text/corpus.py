@@ -1,6 +1,7 @@
 """Reading plain text or a text column, and packing it into rows of tokens."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -19,6 +20,8 @@ Corpus: TypeAlias = Source | Sequence[PathLike]
 
 TEXT_COLUMNS = ("text", "content", "document", "context", "body", "article")
 TABLE_SUFFIXES = {".json", ".jsonl", ".ndjson", ".csv", ".tsv"}
+DATA_FOLDER_SUFFIXES = {".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".arrow"}
+NOT_DATA = re.compile(r"\.|(licen[sc]e|readme|notice)\b", re.IGNORECASE)
 BLOCK_CHARACTERS = 50_000
 
 
@@ -27,7 +30,7 @@ def documents(corpus: Corpus, splits: Sequence[str], subset: str | None) -> Iter
     several = isinstance(corpus, list | tuple) and all(isinstance(item, PathLike) for item in corpus)
     sources: Any = corpus if several else [corpus]
     for source in sources:
-        if files := _text_files(source):
+        if files := _text_files(source, splits):
             yield from map(_blocks, files)
             continue
         previous = None
@@ -42,12 +45,19 @@ def documents(corpus: Corpus, splits: Sequence[str], subset: str | None) -> Iter
             previous = text
 
 
-def _text_files(source: Any) -> list[Path]:
+def _text_files(source: Any, splits: Sequence[str]) -> list[Path]:
     if not isinstance(source, PathLike):
         return []
     path = Path(source).expanduser()
     if path.is_dir():
-        return sorted(file for file in path.rglob("*") if file.suffix.lower() == ".txt")
+        found = [file for file in sorted(path.rglob("*")) if not NOT_DATA.match(file.name)]
+        files = [file for file in found if file.suffix.lower() == ".txt"]
+        if files and (table := next((file for file in found if file.suffix.lower() in DATA_FOLDER_SUFFIXES), None)):
+            raise ValueError(
+                f"{source} holds both {files[0].name} and {table.name}; name each file with its own --data."
+            )
+        by_split = ([file for file in files if file.stem.lower() == split] for split in splits)
+        return next(filter(None, by_split), files)
     if not path.is_file() or is_parquet(path) or TABLE_SUFFIXES & {suffix.lower() for suffix in path.suffixes}:
         return []
     with open_text(path) as file:
@@ -95,7 +105,8 @@ def pack(
         if len(waiting) > 1:
             yield {"tokens": waiting}
 
-    packed = to_dataset(itertools.islice(rows(), max_rows), {"tokens": pyarrow.list_(pyarrow.int32())})
+    sized = (row | {"length": len(row["tokens"])} for row in itertools.islice(rows(), max_rows))
+    packed = to_dataset(sized, {"tokens": pyarrow.list_(pyarrow.int32()), "length": pyarrow.int64()})
     if not len(packed):
         raise ValueError(f"{corpus if isinstance(corpus, PathLike) else 'The data'} is empty: it holds no text.")
     return packed

@@ -23,7 +23,6 @@ DEFAULTS = {
     "save_steps": 100,
     "save_total_limit": 2,
     "eval_accumulation_steps": 16,
-    "remove_unused_columns": False,  # The collators take what the model needs.
     "ddp_find_unused_parameters": False,
     "hub_strategy": "end",
 }
@@ -50,7 +49,7 @@ def training_arguments(
     if given.get("load_best_model_at_end"):
         values["save_strategy"] = given.get("eval_strategy", values["eval_strategy"])
         values["save_steps"] = given.get("eval_steps", values["save_steps"])
-    values |= given
+    values |= {**given, "remove_unused_columns": False}  # The collators do that, and need the others.
     if not evaluates:
         values |= {"eval_strategy": "no", "eval_on_start": False}
     return TrainingArguments(output_dir=str(output), **values)
@@ -65,4 +64,8 @@ def parse_flags(flags: Sequence[str]) -> dict[str, Any]:
     """The TrainingArguments that these flags set, and no others."""
     parser = _Parser(TrainingArguments, allow_abbrev=False)
     unset = argparse.Namespace(**dict.fromkeys((field.name for field in fields(TrainingArguments)), ...))
-    return {name: value for name, value in vars(parser.parse_args(flags, unset)).items() if value is not ...}
+    parsed, unknown = parser.parse_known_args(flags, unset)
+    if unknown:  # Only the flags are repeated, since a value may be a token.
+        names = [word.partition("=")[0] for word in unknown if word.startswith("-")]
+        parser.error(f"Unknown flag {', '.join(names)}" if names else "There are more arguments than MODEL and OUTPUT")
+    return {name: value for name, value in vars(parsed).items() if value is not ...}

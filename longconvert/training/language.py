@@ -6,7 +6,7 @@ from typing import Any
 import datasets
 import torch
 from torch import Tensor, nn
-from transformers import Trainer, TrainerCallback
+from transformers import TrainerCallback
 
 from ..checkpoints import Checkpoint, window_length
 from ..data.records import EVALUATION_SPLITS, label
@@ -16,6 +16,7 @@ from ..text.evaluation import AUTO_NAMES, check_objective, loss_metrics
 from ..text.objectives import IGNORED, Objective, summed_loss
 from .arguments import training_arguments
 from .run import Run
+from .trainer import LongTrainer
 
 logger = logging.getLogger("longconvert")
 
@@ -100,7 +101,7 @@ def _split(rows: datasets.Dataset, most: int) -> tuple[datasets.Dataset, dataset
     return rows.select(range(first)), rows.select(range(first, len(rows)))
 
 
-class LanguageTrainer(Trainer):
+class LanguageTrainer(LongTrainer):
     """Weighs every predicted token alike, across accumulated batches and across processes."""
 
     def __init__(self, **parts: Any) -> None:

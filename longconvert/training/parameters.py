@@ -52,19 +52,25 @@ def train_only_new_positions(model: PreTrainedModel) -> None:
     table[1].weight.requires_grad_(True).register_hook(without_kept_rows)
 
 
-def _projection_pairs(model: PreTrainedModel) -> list[tuple[Tensor, Tensor]]:
-    named = dict(model.named_parameters())
+def _projection_pairs(module: nn.Module) -> list[tuple[Tensor, Tensor]]:
+    named = dict(module.named_parameters())
     return [(value, named[name.replace("_global.", ".")]) for name, value in named.items() if "_global." in name]
 
 
-def global_projections_would_go_stale(model: PreTrainedModel) -> bool:
-    """Whether they are still clones, and no token will be global to train them."""
-    saved = model.config.longconvert
-    unused = global_rule(saved["global_tokens"], model.task, saved["causal"]) == "none"
-    return unused and all(torch.equal(*pair) for pair in _projection_pairs(model))
+def going_stale(model: PreTrainedModel, masked_lm: bool) -> list[nn.Module]:
+    """The attention modules whose global projections are still clones, and which this training will not reach.
+
+    That is all of them if no token is global. In masked-LM training it is the last, since the global tokens are never
+    predicted and nothing reads their final states.
+    """
+    saved, modules = model.config.longconvert, attention_modules(model)
+    if global_rule(saved["global_tokens"], model.task, saved["causal"]) != "none":
+        modules = modules[-1:] if masked_lm and len(modules) == model.config.num_hidden_layers else []
+    return [module for module in modules if all(torch.equal(*pair) for pair in _projection_pairs(module))]
 
 
 @torch.no_grad()
-def clone_global_projections(model: PreTrainedModel) -> None:
-    for global_value, local_value in _projection_pairs(model):
-        global_value.copy_(local_value)
+def clone_global_projections(modules: list[nn.Module]) -> None:
+    for module in modules:
+        for global_value, local_value in _projection_pairs(module):
+            global_value.copy_(local_value)

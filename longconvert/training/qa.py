@@ -3,8 +3,6 @@
 import logging
 from typing import Any
 
-from transformers import Trainer
-
 from ..checkpoints import Checkpoint, window_length
 from ..data.records import EVALUATION_SPLITS, Source, label
 from ..folders import PathLike
@@ -15,6 +13,7 @@ from ..qa.reader import FEWEST_TO_SPLIT, QAData, read_qa
 from ..registry import family_of
 from .arguments import training_arguments
 from .run import Run
+from .trainer import LongTrainer
 
 logger = logging.getLogger("longconvert")
 
@@ -96,5 +95,5 @@ def train_qa(
         "notes": dict(everything.notes),
     }
     return run.train(
-        Trainer, loaded, facts, args=args, train_dataset=features, data_collator=QACollator(tokenizer), **evaluation
+        LongTrainer, loaded, facts, args=args, train_dataset=features, data_collator=QACollator(tokenizer), **evaluation
     )

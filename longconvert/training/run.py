@@ -12,10 +12,10 @@ from ..conversion.side_files import write_side_files
 from ..extras import require
 from ..folders import PathLike, check_output
 from ..hub.cards import write_training_card
-from ..hub.push import push
+from ..hub.push import create_repository, push
 from .parameters import (
     clone_global_projections,
-    global_projections_would_go_stale,
+    going_stale,
     train_only_new_positions,
     with_lora,
 )
@@ -48,6 +48,11 @@ class Run:
         if held - {RUN_FILE} and not (RUN_FILE in held and (self.resume or self.resume_from)):
             cure = "pass --resume to continue its run" if RUN_FILE in held else "it holds no run to resume"
             raise FileExistsError(f"{self.output} is not empty: {cure}, or choose another folder.")
+        if self.given.get("push_to_hub"):
+            name = self.given.get("hub_model_id") or self.folder.name
+            self.given["hub_model_id"] = create_repository(name, bool(self.given.get("hub_private_repo")), self.token)
+            if self.lora and self.given.get("hub_strategy", "end") != "end":
+                raise ValueError("With lora, only the merged model stands alone; use hub_strategy=end.")
         if self.lora:
             require("lora")
         if self.only_positions and (self.lora or self.given.get("weight_decay")):
@@ -58,6 +63,12 @@ class Run:
         if self.only_positions:
             return {"learning_rate": POSITIONS_LEARNING_RATE, "weight_decay": 0.0}
         return {"learning_rate": LORA_LEARNING_RATE} if self.lora else {}
+
+    @property
+    def updated(self) -> str:
+        if self.only_positions:
+            return "the new position rows"
+        return "LoRA adapters" if self.lora else "all weights"
 
     def load(self, auto_name: str, arguments: TrainingArguments, **options: Any) -> PreTrainedModel:
         set_seed(arguments.seed)
@@ -72,30 +83,26 @@ class Run:
     def train(self, trainer_class: type[Trainer], model: PreTrainedModel, facts: dict[str, Any], **parts: Any) -> Any:
         """Train, evaluate and save. `facts` describe the data, for the card; `parts` are the Trainer's arguments."""
         arguments = parts["args"]
-        stale = global_projections_would_go_stale(model)
+        stale = going_stale(model, masked_lm=facts["task"] == "fill-mask")
         if self.only_positions:
             train_only_new_positions(model)
         trained = with_lora(model, self.lora_rank, self.new_tensors) if self.lora else model
         checkpoint = self._begin(
-            arguments, {"task": facts["task"], "lora": self.lora, "rows": len(parts["train_dataset"])}
+            arguments,
+            {"task": facts["task"], "data": facts["data"], "lora": self.lora, "rows": len(parts["train_dataset"])},
         )
         with patch_environment(**{"hf_token": self.token} if self.token else {}):
             trainer = trainer_class(model=trained, processing_class=self.source.tokenizer, **parts)
             result = trainer.train(resume_from_checkpoint=checkpoint)
             metrics = _final_metrics(trainer) if parts["eval_dataset"] is not None else {}
             if self.lora:
-                trainer.model = model = trained.merge_and_unload()
-            if stale:
-                clone_global_projections(model)
+                trainer.model = trained.merge_and_unload()
+            clone_global_projections(stale)
             run = facts | {
                 "steps": result.global_step,
                 "batch_size": arguments.train_batch_size * arguments.gradient_accumulation_steps * arguments.world_size,
                 "learning_rate": arguments.learning_rate,
-                "updated": "the new position rows"
-                if self.only_positions
-                else "LoRA adapters"
-                if self.lora
-                else "all weights",
+                "updated": self.updated,
                 "train_loss": result.training_loss,
                 "seconds": result.metrics["train_runtime"],
                 "metrics": metrics,
@@ -107,6 +114,8 @@ class Run:
         """Mark the folder as this run's, and find the checkpoint to go on from."""
         checkpoint = self.resume_from or (self._last_complete_checkpoint() if self.resume else None)
         marker = self.folder / RUN_FILE
+        if not checkpoint and (self.folder / "README.md").exists():
+            raise FileExistsError(f"{self.output} holds a finished model and no checkpoint; choose another folder.")
         if checkpoint and marker.exists() and (before := read_json(marker)) != identity:
             raise ValueError(f"{self.output} holds another run ({before}, not {identity}); resume it as it was begun.")
         wait_for_everyone()  # No process writes before all have looked.
@@ -130,8 +139,6 @@ class Run:
         pushes, arguments.push_to_hub = arguments.push_to_hub, False
         trainer.save_model()
         if arguments.should_save:
-            for leftover in self.folder.glob("adapter_*"):  # They would be loaded over the merged weights.
-                leftover.unlink()
             write_side_files(self.source, self.folder, trainer.model.config.longconvert["max_length"])
             write_training_card(self.folder, self.source, run)
             if pushes:
