@@ -102,12 +102,12 @@ def test_random_blocks_are_pinned():
     drawn = RandomBlocks(size=64, reach=1, count=3, seed=0, layer=0)
     blocks, length = torch.tensor([0, 1, 31, 63]), torch.tensor(4096)
     assert [drawn.draw(blocks, slot, length).tolist() for slot in range(3)] == [
-        [12, 12, 6, 0],
-        [29, 31, 23, 37],
-        [47, 47, 55, 55],
+        [5, 18, 19, 8],
+        [25, 23, 42, 34],
+        [58, 61, 60, 55],
     ]
     other = RandomBlocks(size=1, reach=256, count=2, seed=2**31 - 1, layer=11)
-    assert other.draw(blocks, 1, torch.tensor(262_144)).tolist() == [245430, 164541, 178877, 225231]
+    assert other.draw(blocks, 1, torch.tensor(262_144)).tolist() == [139467, 135562, 236589, 175603]
 
 
 @pytest.mark.parametrize("length", [8, 41, 64, 200])

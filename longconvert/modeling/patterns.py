@@ -126,7 +126,7 @@ class RandomBlocks(Pattern):
         near = (torch.minimum(block + self.reach + 1, blocks) - first_near).clamp(min=0)
         low = (blocks - near) * slot // self.count
         high = (blocks - near) * (slot + 1) // self.count
-        drawn = low + _hash(self.seed, self.layer, slot, blocks, block) % (high - low).clamp(min=1)
+        drawn = low + _hash(self.seed, self.layer, slot, block, blocks) % (high - low).clamp(min=1)
         return torch.where(high > low, torch.where(drawn < first_near, drawn, drawn + near), NO_KEY)
 
     def allows(self, query: Tensor, key: Tensor, length: Tensor) -> Tensor:
@@ -173,7 +173,7 @@ def _hash(*values: int | Tensor) -> Tensor:
     """Mix non-negative integers. Nothing overflows 64 bits, so every device and ONNX give the same result."""
     prime = 2**31 - 1
     state: int | Tensor = 1_234_567_891
-    for value in values:
+    for value in (*values, 0):  # Without a last round, neighbouring values would give results on a curve.
         state = (state + value) % prime * 48_271 % prime
         state = (state * state + 715_827_883) % prime
     assert isinstance(state, Tensor)
