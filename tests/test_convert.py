@@ -301,3 +301,9 @@ def test_converting_again_into_the_working_directory_with_other_positions(tmp_pa
     report = longconvert.convert(tiny.save(first, tmp_path / "first"), ".", positions="interpolate")
     assert "no longer match" in " ".join(report["notes"])
     assert transformers.AutoConfig.from_pretrained(".").longconvert["knows_no_answer"]
+
+
+def test_a_base_model_under_a_masked_lm_config_stays_a_base_model(tmp_path):
+    edit_config(tiny.save(tiny.source("mpnet"), tmp_path / "source"), architectures=["MPNetForMaskedLM"])
+    report = longconvert.convert(tmp_path / "source", tmp_path / "long")
+    assert (report["architecture"], report["notes"]) == ("LongMPNetModel", [])

@@ -20,7 +20,7 @@ from ..registry import family_of, is_converted
 from .recipe import caveats, long_config, resolve_settings
 from .side_files import set_tokenizer_length, write_side_files
 from .verify import verify_quickly
-from .weights import convert_tensors, for_saving
+from .weights import convert_tensors, for_saving, holds_head
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16, "float64": torch.float64}
 
@@ -55,12 +55,13 @@ def convert(
     target, dtype = check_output(output, overwrite, filter(None, [source, calibrate])), _parse_dtype(dtype)
     original = Checkpoint(source, revision, token, trust_remote_code)
     resolve_settings(original.config, settings)  # Refuses bad settings before any weights are fetched.
-    calibration = None
+    tensors, calibration = original.tensors(), None
+    if not holds_head(tensors, original.config):
+        original.config.architectures = None
     if calibrate is not None:
         from ..calibration import choose_settings  # It brings in the data libraries.
 
         settings, calibration = choose_settings(original, calibrate, calibrate_seconds, settings)
-    tensors = original.tensors()
     resolved = resolve_settings(original.config, settings, tensors)
     config = long_config(original.config, resolved, original.tokenizer)
     if calibration:

@@ -55,6 +55,14 @@ def convert_tensors(
     return tensors, notes
 
 
+def holds_head(tensors: Mapping[str, Tensor], config: PreTrainedConfig) -> bool:
+    """False for a file saved from a base model under a config that still names a masked-LM head, as embedders' are."""
+    family = family_of(config.model_type)
+    return family.auto_name(config.architectures) != "AutoModelForMaskedLM" or not any(
+        name.startswith("embeddings.") for name in tensors
+    )
+
+
 def _rename(name: str, config: PreTrainedConfig) -> str:
     for old, new in LEGACY_NAMES.items():
         name = re.sub(old, new, name)
