@@ -63,7 +63,6 @@ def export_onnx(source: Checkpoint, folder: Path) -> dict[str, Any]:
             dynamic_shapes=([dict(enumerate(axes))] * len(names),),
             opset_version=OPSET,
             dynamo=True,
-            optimize=False,  # It takes longer than the export, and a runtime optimises the graph anyway.
             verbose=False,
         )
     assert program is not None
