@@ -56,6 +56,8 @@ class Decoder:
             if len(found) == self.top_k or best[first] == -torch.inf:
                 break
             start, end = document.span_of(first, first + int(lengths[first]))
+            if found and not any(map(str.isalnum, document.text[start:end])):
+                continue  # What is left between better answers is often a comma.
             if all(end <= other_start or start >= other_end for _, other_start, other_end in found):
                 found.append((float(best[first]), start, end))
         answers = [_answer(document.text[start:end], logit, start, end) for logit, start, end in found]
