@@ -171,7 +171,7 @@ def _is_unquoted(file: IO[str], skipped: int) -> bool:
 def _from_table(path: Path, file: IO[str], columns: Collection[str]) -> Iterator[tuple[str, Any]]:
     csv.field_size_limit(2**31 - 1)
     delimiter, skipped = _find_header(file, columns)
-    quoting = csv.QUOTE_NONE if delimiter == "\t" and _is_unquoted(file, skipped) else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_NONE if delimiter == "\t" and _is_unquoted(file, skipped) else csv.QUOTE_MINIMAL
     first = next(itertools.islice(file, skipped, None))
     spaced = f"{delimiter} " in first
     reader = csv.reader(
