@@ -33,15 +33,19 @@ Trial = Callable[[PreTrainedModel], float]  # A model's loss on one example.
 
 
 def candidates(default: Settings, source_length: int, fixed: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Changes to try, the empty one first. None touches a setting that the caller gave."""
+    """Changes to try, the empty one and then the likeliest first. None touches a setting that the caller gave."""
     changes: list[dict[str, Any]] = []
-    if default.attention in ("longformer", "bigbird") and isinstance(default.window, int):
-        changes.append({"window": max(2, default.window // 4 * 2)})
-    if default.positions == "cycle":
-        for first, last in ((1 / 8, 3 / 4), (1 / 16, 15 / 16), (1 / 8, 1 / 2)):
-            changes.append({"cycle_rows": [int(first * source_length), max(int(last * source_length) - 1, 0)]})
+    if default.cycle_rows and not default.cycle_fade and not default.causal:
+        changes.append({"skip_late_rows": True})
     if default.attention == "bigbird" and default.random_blocks:
         changes += [{"random_bias": 0.0}, {"random_bias": -8.0}]
+    if default.attention in ("longformer", "bigbird") and isinstance(default.window, int):
+        changes.append({"window": max(2, default.window // 4 * 2)})
+    if default.cycle_rows:
+        for first, last in ((1 / 8, 3 / 4), (1 / 8, 15 / 16), (1 / 8, 1 / 2)):
+            rows = [int(first * source_length), max(int(last * source_length) - 1, 0)]
+            fade = min(default.cycle_fade, rows[0])
+            changes.append({"cycle_rows": rows} | ({"cycle_fade": fade} if fade else {}))
     if default.attention == "longformer":
         changes.append({"sink_tokens": 4 if not default.sink_tokens else 16})
     now = default.to_dict()

@@ -152,6 +152,16 @@ class Checkpoint:
         model = model.to(choose_device(device))
         return model.float() if model.device.type == "cpu" else model
 
+    def load_whole(self, **options: Any) -> PreTrainedModel:
+        """The model in float32, refused if any of it would be random. A base model may lack its pooler."""
+        model, info = self.load(dtype=torch.float32, **options)
+        missing = info["missing_keys"]
+        if any(model.base_model is not model or "pooler." not in name for name in missing):
+            raise ValueError(f"{self.name} lacks {min(missing)}, so its output would be random. Train it first.")
+        if missing:
+            model.pooler = None
+        return model
+
     def _damaged(self, file_name: str) -> OSError:
         return OSError(f"The weights file {file_name} of {self.name} is truncated or damaged; fetch or save it again.")
 

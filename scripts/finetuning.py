@@ -5,38 +5,25 @@ The source's run is also an example of the package's pieces under a Trainer of o
 
 import argparse
 import json
-import random
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import quality
 import torch
-from quality import summary
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer, Trainer, TrainerCallback, TrainingArguments
 
 import longconvert
-from longconvert.checkpoints import Checkpoint, usable_length
-from longconvert.qa.answering import load_qa_model
-from longconvert.qa.decoding import Decoder
-from longconvert.qa.evaluation import CHUNK_LENGTH, CHUNK_OVERLAP, baseline_readers, predict
 from longconvert.qa.reader import QAData
-from longconvert.qa.windows import Windower
 
-SHARED: dict[str, Any] = {"gradient_accumulation_steps": 1, "save_strategy": "no", "optim": "adamw_torch_fused"}
+SHARED: dict[str, Any] = {
+    "per_device_train_batch_size": 8,
+    "gradient_accumulation_steps": 1,
+    "save_strategy": "no",
+    "optim": "adamw_torch_fused",
+}
 LEARNING_RATE, WARMUP = 5e-5, 0.06
-
-
-def split(data: QAData, tokenizer: Any, longest: int, questions: int) -> tuple[QAData, QAData]:
-    """Hold out half of the documents that have over 512 and at most `longest` tokens."""
-    sizes = [len(tokenizer(text, verbose=False).input_ids) for text in data.documents["context"]]
-    eligible = [document for document, size in enumerate(sizes) if 512 < size <= longest]
-    held = set(random.Random(0).sample(eligible, len(eligible) // 2))
-    documents = list(data.questions["document"])
-    training, held_out = (
-        data.select(index for index, document in enumerate(documents) if (document in held) == side)
-        for side in (False, True)
-    )
-    return training, held_out.sample(questions)
 
 
 class Clock(TrainerCallback):
@@ -53,18 +40,13 @@ class Clock(TrainerCallback):
         control.should_training_stop = time.monotonic() - self.began > self.seconds
 
 
-def tune_source(options: argparse.Namespace, training: QAData, seconds: float) -> int:
-    model, tokenizer = (auto.from_pretrained(options.source) for auto in (AutoModelForQuestionAnswering, AutoTokenizer))
+def tune_source(source: str, output: Path, training: QAData, windows: dict[str, Any], seconds: float) -> int:
+    model, tokenizer = (auto.from_pretrained(source) for auto in (AutoModelForQuestionAnswering, AutoTokenizer))
     model.accepts_loss_kwargs = False
-    windows: dict[str, Any] = {"max_length": CHUNK_LENGTH, "overlap": CHUNK_OVERLAP}
-    features = longconvert.qa_features(
-        training, tokenizer, training=True, empty_windows=options.empty_windows, **windows
-    )
+    features = longconvert.qa_features(training, tokenizer, training=True, **windows)
     # A stock head takes one position a row.
     features = features.map(lambda row: {name: row[name][0] for name in ("start_positions", "end_positions")})
-    arguments = TrainingArguments(
-        options.output / "source-tuned", per_device_train_batch_size=4, max_steps=10**6, **SHARED
-    )
+    arguments = TrainingArguments(str(output), max_steps=10**6, **SHARED)
     optimizer, clock = torch.optim.AdamW(model.parameters(), LEARNING_RATE, fused=True), Clock(seconds)
     trainer = Trainer(
         model,
@@ -85,41 +67,42 @@ def main() -> None:
     parser.add_argument("source")
     parser.add_argument("data")
     parser.add_argument("output", type=Path, help="a folder; finished stages in it are not run again")
-    parser.add_argument("--steps", type=int, default=100, help="of two windows each")
-    parser.add_argument("--window", type=int, default=768, help="the tokens in a training window")
+    parser.add_argument("--steps", type=int, default=72, help="of eight windows each")
+    parser.add_argument("--window", type=int, default=256, help="the tokens in a training window")
     parser.add_argument("--empty-windows", type=float, default=0.0)
-    parser.add_argument("--longest", type=int, default=4032, help="the most tokens in a held-out document")
-    parser.add_argument("--questions", type=int, default=60)
+    parser.add_argument("--longest", type=int, default=2950, help="documents of up to this many tokens are held out")
     options = parser.parse_args()
-    output, tokenizer = options.output, AutoTokenizer.from_pretrained(options.source)
-    training, held_out = split(longconvert.read_qa(options.data), tokenizer, options.longest, options.questions)
+    source, output, tokenizer = options.source, options.output, AutoTokenizer.from_pretrained(options.source)
+    data = longconvert.read_qa(options.data)
+    sizes = [len(tokenizer(text, verbose=False).input_ids) for text in data.documents["context"]]
+    training = data.select(
+        row for row, index in enumerate(data.questions["document"]) if sizes[index] > options.longest
+    )
 
-    def stage(name: str, work: Any) -> Any:
+    def stage(name: str, work: Callable[[], Any]) -> Any:
         if not (path := output / f"{name}.json").exists():
             path.write_text(json.dumps(work()))
         return json.loads(path.read_text())
 
-    def scores(name: str | Path) -> list[dict[str, Any]]:
-        checkpoint = Checkpoint(name)
-        length = usable_length(checkpoint.config)
-        windower = Windower(tokenizer, length) if length > 512 else baseline_readers(checkpoint)["chunks"][0]
-        return list(predict(load_qa_model(checkpoint, None), windower, Decoder(), held_out))
+    def scores(model: str | Path, system: str) -> list[quality.Result]:
+        arguments = ["qa", str(model), options.data, "--part=all", f"--longest={options.longest}"]
+        cache = [] if model == source else [f"--cache={model}-scores"]
+        return list(quality.QuestionAnswering(quality.parse(arguments + cache)).results(system))
 
-    stage("convert", lambda: longconvert.convert(options.source, output / "long"))
-    recipe = {"max_length": options.window, "empty_windows": options.empty_windows, "max_steps": options.steps}
-    recipe |= SHARED | {"per_device_train_batch_size": 2, "learning_rate": LEARNING_RATE, "eval_strategy": "no"}
+    stage("convert", lambda: longconvert.convert(source, output / "long"))
+    windows = {"max_length": options.window, "overlap": 0, "empty_windows": options.empty_windows}
+    recipe = windows | SHARED | {"max_steps": options.steps, "learning_rate": LEARNING_RATE, "eval_strategy": "no"}
     run = stage("train", lambda: longconvert.train_qa(output / "long", output / "long-tuned", training, **recipe))
     results = {
-        "converted": stage("score-long", lambda: scores(output / "long")),
-        "converted, tuned": stage("score-long-tuned", lambda: scores(output / "long-tuned")),
+        "converted": scores(source, "longformer"),
+        "converted, tuned": scores(output / "long-tuned", "longformer"),
     }
-    print("\n".join(summary(results, "f1")), flush=True)
-    steps = stage("train-source", lambda: tune_source(options, training, run["seconds"]))
-    results["source over chunks"] = stage("score-source", lambda: scores(options.source))
-    results["source over chunks, tuned"] = stage("score-source-tuned", lambda: scores(output / "source-tuned"))
-    papers = len(set(held_out.questions["document"]))
-    print(f"{run['seconds']:.0f} s of training each: {run['steps']} and {steps} steps; {papers} documents")
-    print("\n".join(summary(results, "f1")))
+    print("\n".join(quality.summary(results, "f1")), flush=True)
+    tuned = output / "source-tuned"
+    steps = stage("train-source", lambda: tune_source(source, tuned, training, windows, run["seconds"]))
+    results |= {"source over chunks": scores(source, "chunks"), "source over chunks, tuned": scores(tuned, "chunks")}
+    print(f"{run['seconds']:.0f} s of training each on {len(training)} questions: {run['steps']} and {steps} steps")
+    print("\n".join(quality.summary(results, "f1")))
 
 
 if __name__ == "__main__":

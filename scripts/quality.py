@@ -11,7 +11,7 @@ import random
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ import longconvert
 from longconvert.checkpoints import Checkpoint, usable_length
 from longconvert.cli.output import table
 from longconvert.conversion.recipe import resolve_settings
+from longconvert.modeling.settings import Settings
 from longconvert.qa.answering import load_qa_model
 from longconvert.qa.decoding import Decoder
 from longconvert.qa.evaluation import baseline_readers, predict
@@ -45,6 +46,11 @@ CONVERTED: dict[str, dict[str, Any]] = {
 }
 
 
+def part_of(items: list[Any], part: str) -> list[Any]:
+    """Settings are chosen on the first third, and reported on the rest."""
+    return {"tuning": items[: len(items) // 3], "report": items[len(items) // 3 :], "all": items}[part]
+
+
 class Task:
     """Some examples, and a way to score each with a system."""
 
@@ -54,6 +60,7 @@ class Task:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options, self.source = options, Checkpoint(options.model)
         self.tokenizer = self.source.require_tokenizer()
+        options.cache.mkdir(parents=True, exist_ok=True)
 
     def settings(self, system: str) -> dict[str, Any]:
         """A system is a name, or a JSON object of settings."""
@@ -68,7 +75,8 @@ class Task:
     def results(self, system: str) -> Iterator[Result]:
         recipe: Any = system
         if system not in DENSE:
-            recipe = resolve_settings(self.source.config, self.settings(system), self.source.tensors()).to_dict()
+            settings = resolve_settings(self.source.config, self.settings(system), self.source.tensors()).to_dict()
+            recipe = {name: value for name, value in settings.items() if value != getattr(Settings, name)}
         scorer = cache(partial(self.scorer, system))
         for example in self.examples:
             key = json.dumps([longconvert.__version__, self.options.task, self.options.model, recipe, example])
@@ -89,12 +97,12 @@ class QuestionAnswering(Task):
         self.decoder = Decoder(allow_no_answer=data.has_unanswerable)
         articles = list(data.questions["article"])
         order = list(dict.fromkeys(articles))
-        tuning = set(order[: len(order) // 3])
+        wanted = set(part_of(order, options.part))
         sizes = [len(self.tokenizer(text, verbose=False).input_ids) for text in data.documents["context"]]
         usable = [
             index
             for index, document in enumerate(data.questions["document"])
-            if (articles[index] in tuning) == (options.part == "tuning") and sizes[document] > options.shortest
+            if articles[index] in wanted and options.shortest < sizes[document] <= (options.longest or options.length)
         ]
         random.Random(0).shuffle(usable)
         fields = ("id", "question", "context", "answers", "spans", "candidates")
@@ -113,8 +121,7 @@ class MaskedLanguage(Task):
 
     def __init__(self, options: argparse.Namespace) -> None:
         super().__init__(options)
-        rows = list(pack(options.data, self.tokenizer, options.length)["tokens"])[:-1]
-        rows = rows[: len(rows) // 3] if options.part == "tuning" else rows[len(rows) // 3 :]
+        rows = part_of(list(pack(options.data, self.tokenizer, options.length)["tokens"])[:-1], options.part)
         random.Random(0).shuffle(rows)
         self.examples = rows[: options.examples]
 
@@ -184,13 +191,13 @@ def paired_interval(differences: list[float]) -> tuple[float, float]:
 def summary(results: dict[str, list[Result]], metric: str) -> Iterator[str]:
     reference = "chunks" if "chunks" in results else next(iter(results))
     digits = 3 if metric == "loss" else 1
-    rows: list[tuple[Any, ...]] = [("system", "examples", metric, f"against {reference}", "95% interval", "seconds")]
+    rows: list[tuple[Any, ...]] = [("system", "examples", metric, f"against {reference}", "95% interval", "median s")]
     for system, own in results.items():
         differences = [ours[metric] - theirs[metric] for ours, theirs in zip(own, results[reference], strict=True)]
         low, high = paired_interval(differences)
         mean, gain = statistics.fmean(result[metric] for result in own), statistics.fmean(differences)
         figures = (f"{mean:.{digits}f}", f"{gain:+.{digits}f}", f"{low:+.{digits}f} to {high:+.{digits}f}")
-        rows.append((system, len(own), *figures, round(sum(result["seconds"] for result in own))))
+        rows.append((system, len(own), *figures, f"{statistics.median(result['seconds'] for result in own):.1f}"))
     return table(rows)
 
 
@@ -210,8 +217,7 @@ def plot_by_position(results: dict[str, list[Result]], path: Path) -> None:
 TASKS = {"qa": QuestionAnswering, "mlm": MaskedLanguage, "retrieval": Retrieval}
 
 
-@torch.no_grad()
-def main() -> None:
+def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=TASKS)
     parser.add_argument("model", help="the source: a dense checkpoint")
@@ -221,12 +227,17 @@ def main() -> None:
     parser.add_argument(
         "--systems", nargs="+", help=f"of {', '.join([*DENSE, *CONVERTED])}, or JSON objects of settings"
     )
-    parser.add_argument("--part", choices=("tuning", "report"), default="report", help="the first third, or the rest")
+    parser.add_argument("--part", choices=("tuning", "report", "all"), default="report")
     parser.add_argument("--shortest", type=int, default=512, help="QA documents must have more tokens than this")
+    parser.add_argument("--longest", type=int, help="and at most this many; by default what fits one pass")
     parser.add_argument("--cache", type=Path, default=Path(".quality-cache"))
     parser.add_argument("--plot", type=Path, help="for QA, a picture of F1 against the answer's position")
-    options = parser.parse_args()
-    options.cache.mkdir(parents=True, exist_ok=True)
+    return parser.parse_args(arguments)
+
+
+@torch.no_grad()
+def main() -> None:
+    options = parse()
     task = TASKS[options.task](options)
     systems = options.systems or [*DENSE[options.task == "mlm" :], *CONVERTED]
     # The systems take turns, so that a stopped run leaves pairs, and a machine's drift falls on all alike.

@@ -10,6 +10,7 @@ from transformers import BertConfig
 from longconvert import SparseSelfAttention
 from longconvert.conversion.oracle import dense_attend
 from longconvert.modeling import kernel
+from longconvert.modeling.dropout import Dropout
 from longconvert.modeling.patterns import RandomBlocks
 
 PATTERNS = {
@@ -137,11 +138,24 @@ def test_the_backward_pass_uses_the_forward_passes_dropout(global_tokens, device
     assert torch.equal(state, torch.get_rng_state())
 
 
-def test_dropout_drops_its_share_and_keeps_the_mean():
+@pytest.mark.parametrize("rate", [0.01, 0.1, 0.5, 0.9])
+def test_dropout_drops_its_share_independently_and_keeps_the_mean(rate):
     torch.manual_seed(0)
-    kept = kernel.Kernel(1.0, dropout=0.1).drop(torch.ones(1001, 999))
-    assert (kept == 0).float().mean() == pytest.approx(0.1, abs=2e-3)
-    assert kept.mean() == pytest.approx(1, abs=2e-3)
+    ones = torch.ones(1001, 999, requires_grad=True)
+    kept = Dropout(rate)(ones.T)
+    dropped = (kept == 0).float()
+    assert dropped.mean() == pytest.approx(rate, abs=2e-3)
+    assert (dropped[:, 1:] * dropped[:, :-1]).mean() == pytest.approx(rate**2, abs=2e-3)
+    assert kept.detach().unique().tolist() == pytest.approx([0, 1 / (1 - rate)])
+    close(torch.autograd.grad(kept.sum(), ones)[0], kept.T, 1e-6)
+    assert Dropout(rate).eval()(ones) is ones
+
+
+def test_attention_dropout_keeps_the_mean():
+    torch.manual_seed(0)
+    attention, hidden = module(dropout=0.3), torch.randn(1, 70, 32)
+    expected = attention(hidden)[0]
+    close(attention.train()(hidden.expand(2000, -1, -1))[0].mean(0, keepdim=True), expected, 0.02)
 
 
 @pytest.mark.parametrize("device", DEVICES)

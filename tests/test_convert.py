@@ -53,7 +53,7 @@ def test_positions(family, reserved):
 
 def test_a_pretrained_model_with_a_regular_table_gets_a_smooth_seam():
     source = tiny.source("bert", "MaskedLM", max_position_embeddings=512)
-    assert tiny.convert(source, max_length=999).config.longconvert["cycle_rows"] == [32, 479]
+    assert tiny.convert(source, max_length=999).config.longconvert["cycle_rows"] == [40, 487]
     angles = 2 * torch.pi * torch.arange(512)[:, None] * torch.arange(1, 17) / 211
     table(source.bert).data = torch.cat([angles.sin(), angles.cos()], dim=1)
     grown = table(tiny.convert(source, max_length=999).bert)
@@ -62,6 +62,39 @@ def test_a_pretrained_model_with_a_regular_table_gets_a_smooth_seam():
     close(grown[512:-211], grown[512 + 211 :], 1e-3)
     tuned = tiny.source("bert", "QuestionAnswering", max_position_embeddings=512)
     assert tiny.convert(tuned, max_length=999).config.longconvert["cycle_rows"] == [64, 383]
+
+
+@pytest.mark.parametrize(("family", "reserved"), [("bert", 0), ("roberta", 2)])
+def test_long_inputs_can_skip_the_late_rows(family, reserved):
+    source = tiny.source(family)
+    plain = tiny.convert(source, max_length=100, cycle_rows=(4, 23))
+    skipping = tiny.convert(source, max_length=100, cycle_rows=(4, 23), skip_late_rows=True)
+    inputs = tiny.batch([100, 32, 33])
+    cycle = [*range(24), *[*range(4, 24)] * 4][:100]
+    rows = torch.tensor([cycle, [*range(100)], cycle]) + reserved
+    real = inputs["attention_mask"].bool()
+    close(skipping(**inputs)[0][real], plain(**inputs, position_ids=rows)[0][real])
+
+
+def test_bigbird_starts_with_weak_random_connections():
+    assert tiny.convert(tiny.source(), attention="bigbird").config.longconvert["random_bias"] == -4
+    assert tiny.convert(tiny.source()).config.longconvert["random_bias"] == 0
+
+
+def test_a_faded_seam_keeps_neighbours_alike():
+    torch.manual_seed(0)
+    source = tiny.source("bert", "MaskedLM", max_position_embeddings=512)
+    old = table(source.bert).data = torch.randn(515, 32).unfold(0, 4, 1).sum(-1)
+    faded, hard = (table(tiny.convert(source, max_length=1500, **fade).bert) for fade in ({}, {"cycle_fade": 0}))
+    seam = 512 + 448
+    assert torch.equal(faded[: seam - 32], hard[: seam - 32]) and torch.equal(faded[:512], old)
+    assert torch.equal(faded[512:-448], faded[seam:])
+    assert torch.cosine_similarity(faded[seam - 33 : seam], faded[seam - 32 : seam + 1]).min() > 0.5
+    assert torch.cosine_similarity(hard[seam - 1], hard[seam], 0) < 0.3
+    assert 0.9 < faded[seam - 32 : seam].norm(dim=1).mean() / old.norm(dim=1).mean() < 1.1
+    again = tiny.convert(tiny.convert(source, max_length=999), max_length=1500)
+    assert torch.equal(table(again.bert), faded)
+    assert tiny.convert(again, max_length=1500, cycle_rows=(4, 23)).config.longconvert["cycle_fade"] == 0
 
 
 @pytest.mark.parametrize("layout", ["bin", "shards", "legacy names"])
@@ -177,6 +210,8 @@ def truncate(folder):
         (None, ["--max-length", 10**9], "262144"),
         (None, ["--attention", "sparse"], "longformer, bigbird"),
         (None, ["--cycle-rows", "4,40"], "last row is 31"),
+        (None, ["--cycle-rows", "4,20", "--cycle-fade", "5"], "as many rows both before and within"),
+        (None, ["--positions", "copy", "--cycle-fade", "2"], "cycle_fade applies to positions=cycle"),
         (None, ["--dtype", "int8"], "float32"),
     ],
 )

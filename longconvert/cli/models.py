@@ -32,6 +32,10 @@ def convert(
     ] = None,
     positions: Annotated[str | None, setting("cycle (the default), copy, interpolate or hierarchical.")] = None,
     cycle_rows: Annotated[str | None, setting("The first and last rows that `cycle` repeats, as in 64,383.")] = None,
+    cycle_fade: Annotated[int | None, setting("Over how many rows each repeat fades into the next.")] = None,
+    skip_late_rows: Annotated[
+        bool | None, setting("Long inputs leave out the rows after cycle_rows.", "--skip-late-rows/--no-skip-late-rows")
+    ] = None,
     dense_up_to: Annotated[int | None, setting("Full attention up to here. By default the source's limit.")] = None,
     calibrate: Annotated[str | None, Option(help="Try a few settings on this text or QA data; keep the best.")] = None,
     calibrate_seconds: Annotated[float | None, Option(help="The time for that. By default 300.")] = None,

@@ -1,8 +1,6 @@
 """Attention the slow and obvious way, with a dense mask. It exists to check the fast path, and for nothing else."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -13,6 +11,7 @@ from ..modeling.attention import SparseSelfAttention
 from ..modeling.kernel import RelativeBias
 from ..modeling.patterns import head_pattern
 from ..modeling.settings import Settings
+from .layers import replaced_attention
 
 
 def dense_offsets(settings: Settings, layer: int, head: int, mask: Tensor) -> Tensor:
@@ -72,23 +71,6 @@ def dense_attend(
             if maps is not None:
                 maps[row, head] = torch.where(is_global, far[1], near[1])
     return output.flatten(2), maps
-
-
-def attention_modules(model: nn.Module) -> list[SparseSelfAttention]:
-    return [module for module in model.modules() if isinstance(module, SparseSelfAttention)]
-
-
-@contextmanager
-def replaced_attention(model: nn.Module, attend: Callable[..., Any]) -> Iterator[None]:
-    """Have this one model call `attend(module, ...)` in the place of each module's own."""
-    modules = attention_modules(model)
-    for module in modules:
-        vars(module)["attend"] = partial(attend, module)
-    try:
-        yield
-    finally:
-        for module in modules:
-            del vars(module)["attend"]
 
 
 def dense_oracle(model: nn.Module) -> AbstractContextManager[None]:

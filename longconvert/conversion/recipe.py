@@ -9,7 +9,7 @@ from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 from ..checkpoints import usable_length
 from ..modeling.settings import FORMAT_VERSION, Settings
 from ..registry import Family, family_of, is_converted
-from .positions import default_cycle_rows
+from .positions import default_cycle
 
 CAUSAL_DEFAULTS: dict[str, Any] = {
     "positions": "interpolate",
@@ -17,6 +17,10 @@ CAUSAL_DEFAULTS: dict[str, Any] = {
     "global_tokens": "none",
     "sink_tokens": 4,
 }
+# Positions repeat, so a random block can hold what looks like a token's neighbour. Untrained heads fall for that.
+RANDOM_BIAS = -4.0
+NO_CYCLE: dict[str, Any] = {"cycle_rows": None, "cycle_fade": 0, "skip_late_rows": False}
+TABLE_SETTINGS = ("positions", "cycle_rows", "cycle_fade")  # How the position table grows.
 LONGFORMER_FIELDS = ("attention_window", "attention_mode", "ignore_attention_mask", "onnx_export")
 
 
@@ -92,16 +96,18 @@ def resolve_settings(
     family, given, inherited = check_supported(config), Settings.given(options), previous_settings(config)
     if any(name in given and given[name] != inherited.get(name) for name in ("attention", "causal")):
         inherited = _without_attention_settings(inherited, given)
+    if "cycle_rows" in given and given["cycle_rows"] != inherited.get("cycle_rows"):
+        inherited.pop("cycle_fade", None)  # It was chosen for other rows.
     chosen = inherited | given
     limit, source_length = usable_length(config), source_length_of(config)
     chosen = _defaults(config, family, chosen) | chosen
     if chosen["positions"] != "cycle":
-        if "cycle_rows" in given:
-            raise ValueError(f"cycle_rows applies to positions=cycle, not to {chosen['positions']}.")
-        chosen["cycle_rows"] = None
+        for name in filter(given.get, NO_CYCLE):
+            raise ValueError(f"{name} applies to positions=cycle, not to {chosen['positions']}.")
+        chosen |= NO_CYCLE
     elif chosen.get("cycle_rows") is None:
         pretrained = family.auto_name(config.architectures) == "AutoModelForMaskedLM"
-        chosen["cycle_rows"] = default_cycle_rows(source_length, pretrained, _position_table(config, tensors or {}))
+        chosen |= default_cycle(source_length, pretrained, _position_table(config, tensors or {})) | given
     settings = Settings(**chosen)
 
     if settings.max_length < limit:
@@ -110,6 +116,8 @@ def resolve_settings(
         raise ValueError(f"cycle_rows ends at {settings.cycle_rows[1]}; the source's last row is {source_length - 1}.")
     if family.model_type == "gpt2" and (settings.global_projections or not settings.causal):
         raise ValueError("gpt2 is always causal, and has no global projections.")
+    if settings.skip_late_rows and config.is_encoder_decoder:
+        raise ValueError("skip_late_rows applies to encoders, not to an encoder-decoder.")
     if settings.causal and getattr(config, "conv_kernel_size", 0) > 1:
         raise ValueError("This model cannot be causal: its convolution (conv_kernel_size) sees later tokens.")
     if settings.attention == "linear" and (family.relative_bias or settings.global_projections):
@@ -141,6 +149,8 @@ def _defaults(config: PreTrainedConfig, family: Family, chosen: Mapping[str, Any
         defaults |= {"causal": True, "window": 2 * length, "global_projections": False}
     if chosen.get("causal", defaults.get("causal")):
         defaults |= CAUSAL_DEFAULTS
+    if chosen.get("attention") == "bigbird":
+        defaults["random_bias"] = RANDOM_BIAS
     if chosen.get("attention") == "linear":
         defaults |= {"dense_up_to": 0, "global_tokens": "none", "global_projections": False}
     return defaults
@@ -217,7 +227,8 @@ def exact_length(source: PreTrainedConfig, settings: Settings) -> int:
         return limit if settings.attention == "full" else min(limit, settings.dense_up_to)
     old = Settings(**before).to_dict()
     changed = {name for name, value in settings.to_dict().items() if value != old[name]}
-    if source.model_type != "big_bird" and not changed - {"max_length", "positions", "cycle_rows"}:
+    same_arithmetic = not (changed - {"max_length", *TABLE_SETTINGS} or (changed and settings.skip_late_rows))
+    if source.model_type != "big_bird" and same_arithmetic:
         return min(limit, source_length_of(source)) if changed - {"max_length"} else limit
     if "global_tokens" in changed and settings.global_projections:
         return 0

@@ -18,7 +18,8 @@ from ..folders import PathLike
 from ..modeling.settings import Settings
 from ..registry import family_of
 from ..reports import describe
-from .oracle import attention_modules, dense_attend, dense_oracle
+from .layers import attention_modules
+from .oracle import dense_attend, dense_oracle
 from .probes import difference, encoder_of, for_head, outputs_of, probe
 from .recipe import exact_length
 

@@ -11,7 +11,7 @@ from ..modeling.seq2seq import RESERVED_ROWS
 from ..modeling.settings import Settings
 from ..registry import family_of
 from .positions import grow
-from .recipe import previous_settings, source_length_of
+from .recipe import TABLE_SETTINGS, previous_settings, source_length_of
 
 LEGACY_NAMES = {r"LayerNorm\.gamma$": "LayerNorm.weight", r"LayerNorm\.beta$": "LayerNorm.bias"}
 # Index buffers that old versions saved. They are not weights, and have the old length.
@@ -75,7 +75,7 @@ def _rows_to_keep(table: Tensor, source_config: PreTrainedConfig, settings: Sett
     if len(table) <= source_length or not before:
         return table, []
     old = Settings(**before)
-    if (old.positions, old.cycle_rows) == (settings.positions, settings.cycle_rows):
+    if all(getattr(old, name) == getattr(settings, name) for name in TABLE_SETTINGS):
         return table, []
     if old.positions != "interpolate" and torch.equal(grow(table[:source_length], old, source_length), table):
         return table[:source_length], []

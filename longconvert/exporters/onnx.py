@@ -40,11 +40,7 @@ def export_onnx(source: Checkpoint, folder: Path) -> dict[str, Any]:
         raise ValueError("An encoder-decoder is not exported to ONNX; BART can go --to transformers.")
     require("onnx")
     auto_name = family_of(config.model_type).auto_name(config.architectures)
-    model, info = source.load(dtype=torch.float32)
-    if any(auto_name != "AutoModel" or "pooler." not in name for name in info["missing_keys"]):
-        raise ValueError(f"{source.name} lacks {min(info['missing_keys'])}, so its export would be random.")
-    if info["missing_keys"]:
-        model.pooler = None
+    model = source.load_whole()
     names = ["input_ids", "attention_mask", "global_attention_mask"] + ["token_type_ids"] * _uses_token_types(source)
     wrapped, settings = _Positional(model, names).eval(), Settings.from_saved(config.longconvert)
 

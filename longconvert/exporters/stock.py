@@ -74,6 +74,7 @@ def _stock_type(config: PreTrainedConfig, settings: Settings, head: str) -> str:
         f"{settings.attention} attention": settings.attention in ("full", "linear"),
         "dilated or block-aligned windows": dilated or settings.window_shape == "blocks",
         "causal attention or sink tokens": settings.causal or settings.sink_tokens,
+        "skip_late_rows": settings.skip_late_rows,
         "embeddings narrower than the layers": getattr(config, "embedding_size", config.hidden_size)
         != config.hidden_size,
         "scaled embeddings": getattr(config, "scale_embedding", False),
@@ -135,10 +136,8 @@ def _check(source: Checkpoint, exported: Checkpoint, settings: Settings, auto_na
         length, dense_up_to = min(settings.max_length, 3 * settings.block_size), settings.max_length
     else:
         length, dense_up_to = min(settings.max_length, max(exported.config.attention_window) + 137, 2048), 0
-    ours, own_info = source.load(dtype=torch.float32, longconvert=config.longconvert | {"dense_up_to": dense_up_to})
+    ours = source.load_whole(longconvert=config.longconvert | {"dense_up_to": dense_up_to})
     stock, info = exported.load(auto_name, dtype=torch.float32)
-    if any("pooler." not in name for name in own_info["missing_keys"]):
-        raise ValueError(f"{source.name} lacks weights for its head, so an export could not be checked.")
     inputs = probe(config, [length, max(1, length * 2 // 3)])
     inputs["global_attention_mask"] = (torch.arange(length) % 97 < 2).long() * inputs["attention_mask"]
     given = for_head(inputs, config, auto_name)

@@ -10,6 +10,7 @@ from torch.nn import functional
 from transformers import PreTrainedConfig
 from transformers.utils import logging
 
+from .dropout import dropout
 from .flex import attend_flex
 from .kernel import Kernel, RelativeBias, attend_tiles, gather, gather_queries, groups, scatter
 from .linear import linear_attention, linear_weights
@@ -235,7 +236,7 @@ def _attend_folded(
     folded = torch.einsum("bhgd,hde->bhge", query, key.weight.view(heads, size, -1)).flatten(1, 2)
     if tile.allowed.shape[1] > 1:
         tile = replace(tile, allowed=tile.allowed.repeat(1, heads, 1))
-    weights = kernel.drop(kernel.probabilities(folded[:, None], hidden[:, None], tile))[:, 0]
+    weights = dropout(kernel.probabilities(folded[:, None], hidden[:, None], tile), kernel.dropout)[:, 0]
     mixed = (weights @ hidden).unflatten(1, (heads, count))
     output = torch.einsum("bhge,hde->bhgd", mixed, value.weight.view(heads, size, -1))
     # The key's bias cancels in the softmax. It joins at zero weight so that it has a gradient.

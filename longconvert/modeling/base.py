@@ -10,6 +10,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.utils import can_return_tuple
 
 from .attention import SparseSelfAttention
+from .dropout import Dropout
 from .masks import check_length, global_rule, positions, signed_mask
 from .plan import Plan, real_span
 from .settings import FORMAT_VERSION, Settings
@@ -113,11 +114,15 @@ class LongEncoder(LongPreTrainedModel):
 
     def default_position_ids(self, real: Tensor, input_ids: Tensor | None) -> Tensor:
         reserved = self.config.reserved_rows(self.config)
-        if not reserved or input_ids is None:
-            return positions(real) + reserved
-        # As in the stock models, a padding id takes the padding row wherever it stands, and is not counted.
-        counted = ((input_ids != reserved - 1) & ((positions(real) > 0) | real)).long()
-        return counted.cumsum(1) * counted + (reserved - 1)
+        rows = positions(real)
+        if reserved and input_ids is not None:
+            # As in the stock models, a padding id takes the padding row wherever it stands, and is not counted.
+            counted = ((input_ids != reserved - 1) & ((rows > 0) | real)).long()
+            rows = counted.cumsum(1) * counted - 1
+        saved = self.config.longconvert
+        if saved["skip_late_rows"]:
+            rows = torch.where(real.sum(1, keepdim=True) > saved["dense_up_to"], past_late_rows(rows, saved), rows)
+        return rows + reserved
 
     def pool(self, hidden: Tensor) -> Tensor:
         return self.pooler(hidden)
@@ -141,8 +146,9 @@ class LongEncoder(LongPreTrainedModel):
             global_attention_mask: (batch, tokens) with 1 for global tokens. It is taken as it is, even if empty.
         """
         mask = self.signed_mask(input_ids, inputs_embeds, attention_mask, global_attention_mask)
+        real = mask[:, 0, 0] >= 0
         if position_ids is None:
-            position_ids = self.default_position_ids(mask[:, 0, 0] >= 0, input_ids)
+            position_ids = self.default_position_ids(real, input_ids)
         if token_type_ids is None and getattr(self.config, "type_vocab_size", 0) > 0:
             token_type_ids = torch.zeros_like(mask[:, 0, 0])
         if token_type_ids is not None:
@@ -155,9 +161,10 @@ class LongEncoder(LongPreTrainedModel):
             return_dict=True,
             **with_attention_flag(self.config, kwargs),
         )
-        output.last_hidden_state = with_first_token_in_front(output.last_hidden_state, mask[:, 0, 0] >= 0)
-        if "pooler_output" in output:
-            output.pooler_output = self.pool(output.last_hidden_state)
+        if torch.compiler.is_compiling() or not real[:, 0].all():
+            output.last_hidden_state = with_first_token_in_front(output.last_hidden_state, real)
+            if "pooler_output" in output:
+                output.pooler_output = self.pool(output.last_hidden_state)
         return output
 
 
@@ -174,6 +181,8 @@ class LongBertStyleLayer:
         super().__init__(config, **{self.index_argument: layer_idx})  # type: ignore[call-arg]
         self.attention.self = SparseSelfAttention(config, layer_idx)
         self.chunk_size_feed_forward = 0
+        for block in (self.attention.output, self.output):
+            block.dropout = Dropout(block.dropout.p)
 
     def feed_forward_chunk(self, attention_output: Tensor) -> Tensor:
         if self.training and attention_output.shape[1] > FEED_FORWARD_TOKENS:
@@ -190,6 +199,14 @@ class LongBertStyleLayer:
             lambda wide: output.dense(activation(wide)), self.intermediate.dense(hidden), use_reentrant=False
         )
         return output.LayerNorm(output.dropout(narrow) + hidden)
+
+
+def past_late_rows(rows: Tensor, saved: dict[str, Any]) -> Tensor:
+    """Go from the end of `cycle_rows` straight to the new rows, and past the last of those to the cycle itself."""
+    first, last = saved["cycle_rows"]
+    steps = rows - last - 1
+    new = saved["source_length"] + steps
+    return torch.where(steps < 0, rows, torch.where(new < saved["max_length"], new, first + steps % (last + 1 - first)))
 
 
 with_plan = torch.compiler.disable(Plan.attach)

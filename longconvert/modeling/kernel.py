@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.checkpoint import get_device_states, set_device_states
 
+from .dropout import draws_places, dropout, places_to_drop, zero_
 from .plan import Tiles
 
 # How many key elements are gathered at once. A CPU wants them in its caches; an accelerator wants few launches.
@@ -48,8 +49,11 @@ class Kernel:
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, tiles: Tiles) -> Tensor:
         # With dropout, torch's CPU attention is not fused and draws its mask slowly.
-        if torch.compiler.is_exporting() or (self.dropout and query.device.type == "cpu"):
-            return self.drop(self.probabilities(query, key, tiles)) @ value
+        if draws_places(query, self.dropout) and not torch.is_grad_enabled():
+            weights = self.probabilities(query, key, tiles)
+            return (zero_(weights, places_to_drop(weights, self.dropout)) @ value).div_(1 - self.dropout)
+        if torch.compiler.is_exporting() or draws_places(query, self.dropout):
+            return dropout(self.probabilities(query, key, tiles), self.dropout) @ value
         offsets = self._offsets(query, key, tiles)
         return functional.scaled_dot_product_attention(query, key, value, offsets, self.dropout, scale=self.scale)
 
@@ -57,14 +61,20 @@ class Kernel:
         scores = (query * self.scale) @ key.mT
         return scores.add_(self._offsets(query, key, tiles)).softmax(-1).to(query.dtype)
 
-    def drop(self, probabilities: Tensor) -> Tensor:
-        if not 0 < self.dropout < 1 or probabilities.device.type != "cpu":
-            return functional.dropout(probabilities, self.dropout)
-        # Sixteen random bits an element: one 64-bit draw serves four.
-        count, dropped = probabilities.numel(), min(round(self.dropout * 2**16), 2**16 - 1)
-        bits = torch.empty((count + 3) // 4, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
-        kept = (bits[:count] >= dropped - 2**15).view(torch.uint8).view_as(probabilities)
-        return probabilities * kept.to(probabilities.dtype).mul_(2**16 / (2**16 - dropped))
+    def gradients(self, query: Tensor, key: Tensor, value: Tensor, tiles: Tiles, upstream: Tensor) -> list[Tensor]:
+        """Those of the query, key, value and tables. The random state must be the one that the call began with."""
+        query, key, value, *tables = (tensor.detach().requires_grad_() for tensor in (query, key, value, *self.tables))
+        kernel = self.with_tables(tables)
+        if not draws_places(query, self.dropout):
+            with torch.enable_grad():
+                result = kernel(query, key, value, tiles)
+            return list(torch.autograd.grad(result, (query, key, value, *tables), upstream))
+        # The last product is differentiated by hand, so that it need not be computed again.
+        with torch.enable_grad():
+            weights = kernel.probabilities(query, key, tiles)
+        places, upstream = places_to_drop(weights, self.dropout), upstream / (1 - self.dropout)
+        parts = torch.autograd.grad(weights, (query, key, *tables), zero_(upstream @ value.mT, places))
+        return [*parts[:2], zero_(weights.detach(), places).mT @ upstream, *parts[2:]]
 
     def _offsets(self, query: Tensor, key: Tensor, tiles: Tiles) -> Tensor:
         offsets = torch.where(tiles.allowed, query.new_zeros(()), -torch.inf)
@@ -143,7 +153,7 @@ class _Recomputed(torch.autograd.Function):
             if devices:
                 set_device_states(devices, device_states, device_type=device_type)
             for tiles in ctx.work:
-                _add_gradients(sums, inputs, gradient, tiles, ctx.kernel)
+                _add_gradients(sums, inputs, gradient, tiles, ctx.kernel.with_tables(inputs[3:]))
         return None, None, *(total.to(tensor.dtype) for total, tensor in zip(sums, inputs, strict=True))
 
 
@@ -152,12 +162,9 @@ def _add_gradients(
 ) -> None:
     count = inputs[0].shape[0]
     indices = (tiles.queries.clamp(max=count - 1), tiles.keys, tiles.keys)
-    gathered = [gather(tensor, index) for tensor, index in zip(inputs, indices, strict=False)]
-    leaves = [tensor.detach().requires_grad_() for tensor in (*gathered, *inputs[3:])]
-    with torch.enable_grad():
-        result = kernel.with_tables(leaves[3:])(leaves[0], leaves[1], leaves[2], tiles)
+    query, key, value = (gather(tensor, index) for tensor, index in zip(inputs, indices, strict=False))
     upstream = gather(gradient, tiles.queries) * (tiles.queries < count)[:, None, :, None]
-    parts = torch.autograd.grad(result, leaves, upstream)
+    parts = kernel.gradients(query, key, value, tiles, upstream)
     for total, index, part in zip(sums, indices, parts, strict=False):
         total.index_add_(0, index.flatten(), part.transpose(1, 2).flatten(0, 1).to(total.dtype))
     for total, part in zip(sums[3:], parts[3:], strict=True):

@@ -20,6 +20,7 @@ RANGES = {
     "random_blocks": (0, 64),
     "pattern_seed": (0, 2**31 - 1),
     "sink_tokens": (0, 4096),
+    "cycle_fade": (0, LENGTH_LIMIT),
     "dense_up_to": (0, LENGTH_LIMIT),
 }
 DILATION_LIMIT = 256
@@ -44,6 +45,8 @@ class Settings:
     global_projections: bool = True
     positions: str = "cycle"
     cycle_rows: list[int] | None = None
+    cycle_fade: int = 0
+    skip_late_rows: bool = False
     dense_up_to: int = 0
 
     def __post_init__(self) -> None:
@@ -54,7 +57,7 @@ class Settings:
                 raise ValueError(f"{name} must be one of {', '.join(choices)}; got {getattr(self, name)!r}.")
         for name, (low, high) in RANGES.items():
             _check_integer(name, getattr(self, name), low, high)
-        for name in ("causal", "global_projections"):
+        for name in ("causal", "global_projections", "skip_late_rows"):
             if not isinstance(getattr(self, name), bool):
                 raise ValueError(f"{name} must be true or false; got {getattr(self, name)!r}.")
         if not isinstance(self.random_bias, int | float) or not math.isfinite(self.random_bias):
@@ -73,6 +76,10 @@ class Settings:
             isinstance(rows, list) and [type(row) for row in rows] == [int, int] and 0 <= rows[0] <= rows[1]
         ):
             raise ValueError(f"cycle_rows must be a first and a last row, such as 64,383; got {rows!r}.")
+        if self.cycle_fade and not (rows and self.cycle_fade <= min(rows[0], rows[1] + 1 - rows[0])):
+            raise ValueError(
+                f"cycle_fade={self.cycle_fade} needs as many rows both before and within cycle_rows, which is {rows}."
+            )
         self._check_combination(dilated=any(step > 1 for step in dilations))
 
     def _check_combination(self, dilated: bool) -> None:
@@ -87,6 +94,8 @@ class Settings:
                 "A causal model's outputs cannot depend on what follows: use dense_up_to=0 and "
                 "global_tokens=none or first."
             )
+        if self.skip_late_rows and (self.causal or not self.cycle_rows):
+            raise ValueError("skip_late_rows needs cycle_rows, and a model that is not causal.")
         if self.attention == "linear" and (self.dense_up_to or self.sink_tokens):
             raise ValueError("linear attention reads every row the same way: use dense_up_to=0 and sink_tokens=0.")
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from ..conversion.oracle import replaced_attention
+from ..conversion.layers import replaced_attention
 from ..conversion.probes import encoder_of
 from ..modeling.patterns import Pattern
 

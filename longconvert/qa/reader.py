@@ -153,7 +153,8 @@ def _row(question: Question, context: str, ids: Counter[str], notes: Tally) -> d
         if span is not None:
             spans.append(span)
             if moved:
-                notes.add("offsets_mended", f"id {name}: {text[:60]!r} moved by {span[0] - offset}")
+                start = span[0] - (len(text) - len(text.lstrip()))  # The span leaves white space out.
+                notes.add("offsets_mended", f"id {name}: {text[:60]!r} moved by {start - offset}")
     if question.answers and not spans:
         notes.add("answers_not_in_context", f"id {name}: {question.answers[0][0][:60]!r}")
     return {

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from ..conversion.oracle import attention_modules
+from ..conversion.layers import attention_modules
 from ..modeling.masks import global_rule
 from ..registry import family_of
 

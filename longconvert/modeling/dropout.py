@@ -1,0 +1,40 @@
+"""Dropout for large tensors on a CPU, where torch's draws a number for every element on one thread.
+
+Only the places to drop are drawn. A Poisson number of uniform draws hits each place independently of the others.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+FEWEST_ELEMENTS = 2**12
+HIGHEST_RATE = 0.5  # Above it, the places would take longer to draw and more memory than a mask.
+
+
+def draws_places(tensor: Tensor, rate: float) -> bool:
+    """Whether `dropout` draws places for such a tensor, and does not leave the work to torch."""
+    return 0 < rate <= HIGHEST_RATE and tensor.device.type == "cpu" and not torch.compiler.is_compiling()
+
+
+def places_to_drop(tensor: Tensor, rate: float) -> Tensor:
+    """Indices into the flattened tensor, some of them repeated."""
+    count = torch.poisson(torch.tensor(-math.log1p(-rate) * tensor.numel(), dtype=torch.float64))
+    return torch.randint(tensor.numel(), (int(count),))
+
+
+def zero_(tensor: Tensor, places: Tensor) -> Tensor:
+    tensor.view(-1).index_fill_(0, places, 0)
+    return tensor
+
+
+def dropout(tensor: Tensor, rate: float) -> Tensor:
+    if tensor.numel() < FEWEST_ELEMENTS or not draws_places(tensor, rate):
+        return functional.dropout(tensor, rate)
+    return (tensor.reshape(-1) / (1 - rate)).index_fill_(0, places_to_drop(tensor, rate), 0).view(tensor.shape)
+
+
+class Dropout(nn.Dropout):
+    def forward(self, hidden: Tensor) -> Tensor:
+        return dropout(hidden, self.p) if self.training else hidden
