@@ -176,6 +176,19 @@ def test_half_precision_with_windows_of_padding(name, dtype, autocast, device):
     assert all(tensor.isfinite().all() for tensor in (output, *(p.grad for p in attention.parameters())))
 
 
+@torch.no_grad()
+@pytest.mark.parametrize("changed", [None, "key_global.weight", "value_global.bias", "query_global.weight"])
+def test_global_projections_that_are_still_clones(changed):
+    attention, hidden, mask = module(), torch.randn(2, 90, 32), torch.zeros(2, 90)
+    mask[:, :3], mask[1, 70:] = 1, -1
+    for name in attention.projection_names:
+        getattr(attention, f"{name}_global").load_state_dict(getattr(attention, name).state_dict())
+    attention(hidden, mask)
+    if changed:
+        attention.get_parameter(changed)[-1] += 1
+    close(attention(hidden, mask)[0], dense_attend(attention, hidden, mask)[0])
+
+
 def test_global_projections_get_a_gradient_without_global_tokens():
     attention = module()
     attention(torch.randn(1, 50, 32))[0].sum().backward()

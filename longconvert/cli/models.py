@@ -24,7 +24,9 @@ def convert(
     sink_tokens: flag.SinkTokens = None,
     block_size: flag.BlockSize = None,
     random_blocks: flag.RandomBlocks = None,
-    random_bias: Annotated[float | None, setting("Added to the scores of BigBird's random connections.")] = None,
+    random_bias: Annotated[
+        float | None, setting("Added to the scores of BigBird's random links. By default -4.")
+    ] = None,
     pattern_seed: flag.PatternSeed = None,
     global_tokens: flag.GlobalTokens = None,
     global_projections: Annotated[

@@ -1,7 +1,6 @@
 """The one attention module, which every family uses."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,8 +9,8 @@ from torch.nn import functional
 from transformers import PreTrainedConfig
 from transformers.utils import logging
 
-from .dropout import dropout
 from .flex import attend_flex
+from .folding import are_clones, attend_folded, is_plain_linear
 from .kernel import Kernel, RelativeBias, attend_tiles, gather, gather_queries, groups, scatter
 from .linear import linear_attention, linear_weights
 from .patterns import layer_patterns
@@ -90,7 +89,7 @@ class SparseSelfAttention(nn.Module):
         else:
             output = self._local_queries(projected, plan, kernel, layer)
             # Unused global projections still join the graph, since DistributedDataParallel waits for every gradient.
-            if plan.has_globals or (self.settings.global_projections and torch.is_grad_enabled()):
+            if plan.has_globals or (self.settings.global_projections and self._may_learn()):
                 tile = plan.global_tile(self.settings.causal)
                 scatter(output, tile, self._global_queries(hidden, projected, plan, tile, kernel))
             output = output[:-1]
@@ -157,6 +156,10 @@ class SparseSelfAttention(nn.Module):
                 part = kernel.with_tables([table[heads] for table in kernel.tables])
                 yield pattern, heads, tile_sets, [tokens[:, heads] for tokens in projected], part
 
+    def _may_learn(self) -> bool:
+        """Reentrant checkpointing runs first without gradients, and must draw the same dropout both times."""
+        return self.training or torch.is_grad_enabled()
+
     def _can_use_flex(self, plan: Plan, kernel: Kernel) -> bool:
         if getattr(self.config, "_attn_implementation", None) != "flex_attention" or plan.past or plan.exporting:
             return False
@@ -171,12 +174,22 @@ class SparseSelfAttention(nn.Module):
     def _global_queries(self, hidden: Tensor, projected: Projected, plan: Plan, tile: Tiles, kernel: Kernel) -> Tensor:
         """The outputs of the global tokens: (batch, heads, global tokens, head size)."""
         query = self._global_query(hidden, projected, tile)
+        if self._can_reuse_local_states(hidden, plan):
+            return kernel(query, self._by_row(projected[1], plan), self._by_row(projected[2], plan), tile)
         if self.settings.global_projections and not (plan.exporting or kernel.relative):
             key, value = (getattr(self, f"{name}_global") for name in self.projection_names[1:])
-            if query.shape[2] < self.head_size and _is_plain_linear(key) and _is_plain_linear(value):
-                return _attend_folded(query, hidden, key, value, tile, kernel)
+            if query.shape[2] < self.head_size and is_plain_linear(key) and is_plain_linear(value):
+                return attend_folded(query, hidden, key, value, tile, kernel)
         keys, values = (self._global_states(hidden, projected, plan, which) for which in (1, 2))
         return kernel(query, keys, values, tile)
+
+    def _can_reuse_local_states(self, hidden: Tensor, plan: Plan) -> bool:
+        """Until a model is trained, its global keys and values are the local ones. A CPU can tell at little cost."""
+        if plan.exporting or self._may_learn() or hidden.device.type != "cpu" or plan.width <= hidden.shape[2]:
+            return False
+        return self.settings.global_projections and all(
+            are_clones(getattr(self, name), getattr(self, f"{name}_global")) for name in self.projection_names[1:]
+        )
 
     def _global_query(self, hidden: Tensor, projected: Projected, tile: Tiles) -> Tensor:
         if not self.settings.global_projections:
@@ -217,28 +230,3 @@ class SparseSelfAttention(nn.Module):
 
     def _by_row(self, tokens: Tensor, plan: Plan) -> Tensor:
         return tokens.view(plan.batch, plan.width, self.num_heads, self.head_size).transpose(1, 2)
-
-
-def _is_plain_linear(module: nn.Module) -> bool:
-    """Whether a module is no more than its weight and bias. Adapters, quantisation, hooks and offloading add to it."""
-    hooked = module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)
-    return type(module) is nn.Linear and type(module.weight) is nn.Parameter and not hooked
-
-
-def _attend_folded(
-    query: Tensor, hidden: Tensor, key: nn.Linear, value: nn.Linear, tile: Tiles, kernel: Kernel
-) -> Tensor:
-    """Attend for a few queries without projecting every token.
-
-    The key projection is folded into the queries, and the value projection is applied after the weighted sum.
-    """
-    _, heads, count, size = query.shape
-    folded = torch.einsum("bhgd,hde->bhge", query, key.weight.view(heads, size, -1)).flatten(1, 2)
-    if tile.allowed.shape[1] > 1:
-        tile = replace(tile, allowed=tile.allowed.repeat(1, heads, 1))
-    weights = dropout(kernel.probabilities(folded[:, None], hidden[:, None], tile), kernel.dropout)[:, 0]
-    mixed = (weights @ hidden).unflatten(1, (heads, count))
-    output = torch.einsum("bhge,hde->bhgd", mixed, value.weight.view(heads, size, -1))
-    # The key's bias cancels in the softmax. It joins at zero weight so that it has a gradient.
-    bias = (value.bias + 0 * key.bias).view(heads, 1, size)
-    return output + weights.sum(-1).view(-1, heads, count, 1) * bias

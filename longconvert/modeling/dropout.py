@@ -1,4 +1,4 @@
-"""Dropout for large tensors on a CPU, where torch's draws a number for every element on one thread.
+"""Dropout for a CPU, where torch's draws a number for every element on one thread.
 
 Only the places to drop are drawn. A Poisson number of uniform draws hits each place independently of the others.
 """
@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-FEWEST_ELEMENTS = 2**12
 HIGHEST_RATE = 0.5  # Above it, the places would take longer to draw and more memory than a mask.
 
 
@@ -30,7 +29,7 @@ def zero_(tensor: Tensor, places: Tensor) -> Tensor:
 
 
 def dropout(tensor: Tensor, rate: float) -> Tensor:
-    if tensor.numel() < FEWEST_ELEMENTS or not draws_places(tensor, rate):
+    if not draws_places(tensor, rate):
         return functional.dropout(tensor, rate)
     return (tensor.reshape(-1) / (1 - rate)).index_fill_(0, places_to_drop(tensor, rate), 0).view(tensor.shape)
 
