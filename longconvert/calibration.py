@@ -13,6 +13,7 @@ from transformers import PreTrainedModel
 
 from .checkpoints import Checkpoint, choose_device
 from .conversion.convert import assemble
+from .conversion.cycles import allows_window
 from .conversion.recipe import long_config, resolve_settings, source_length_of
 from .conversion.weights import convert_tensors
 from .data.records import EVALUATION_SPLITS, label
@@ -33,7 +34,7 @@ Trial = Callable[[PreTrainedModel], float]  # A model's loss on one example.
 
 
 def candidates(default: Settings, source_length: int, fixed: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Changes to try, the empty one and then the likeliest first. None touches a setting that the caller gave."""
+    """Changes to try, the empty one and then the likeliest first. None alters a setting that the caller gave."""
     changes: list[dict[str, Any]] = []
     if default.cycle_rows and not default.cycle_fade and not default.causal:
         changes.append({"skip_late_rows": True})
@@ -41,6 +42,8 @@ def candidates(default: Settings, source_length: int, fixed: Mapping[str, Any]) 
         changes += [{"random_bias": 0.0}, {"random_bias": -8.0}]
     if default.attention in ("longformer", "bigbird") and isinstance(default.window, int):
         changes.append({"window": max(2, default.window // 4 * 2)})
+        if default.cycle_rows and allows_window(default.cycle_rows, wider := default.window * 3 // 4 * 2):
+            changes.append({"window": wider})
     if default.cycle_rows:
         for first, last in ((1 / 8, 3 / 4), (1 / 8, 15 / 16), (1 / 8, 1 / 2)):
             rows = [int(first * source_length), max(int(last * source_length) - 1, 0)]
@@ -49,7 +52,8 @@ def candidates(default: Settings, source_length: int, fixed: Mapping[str, Any]) 
     if default.attention == "longformer":
         changes.append({"sink_tokens": 4 if not default.sink_tokens else 16})
     now = default.to_dict()
-    return [{}] + [change for change in changes if not change.keys() & fixed.keys() and now | change != now]
+    given = {name: now[name] for name in fixed}
+    return [{}] + [change for change in changes if change | given == given | change and now | change != now]
 
 
 def choose_settings(

@@ -153,12 +153,13 @@ class Checkpoint:
         return model.float() if model.device.type == "cpu" else model
 
     def load_whole(self, **options: Any) -> PreTrainedModel:
-        """The model in float32, refused if any of it would be random. A base model may lack its pooler."""
+        """The model in float32, refused if any of it would be random. A pooler that no head reads may be absent."""
         model, info = self.load(dtype=torch.float32, **options)
         missing = info["missing_keys"]
-        if any(model.base_model is not model or "pooler." not in name for name in missing):
+        pools = getattr(model, "task", None) in ("sequence-classification", "multiple-choice")
+        if any(pools or "pooler." not in name for name in missing):
             raise ValueError(f"{self.name} lacks {min(missing)}, so its output would be random. Train it first.")
-        if missing:
+        if missing and model.base_model is model:
             model.pooler = None
         return model
 

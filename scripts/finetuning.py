@@ -90,7 +90,7 @@ def main() -> None:
         return list(quality.QuestionAnswering(quality.parse(arguments + cache)).results(system))
 
     stage("convert", lambda: longconvert.convert(source, output / "long"))
-    windows = {"max_length": options.window, "overlap": 0, "empty_windows": options.empty_windows}
+    windows: dict[str, Any] = {"max_length": options.window, "overlap": 0, "empty_windows": options.empty_windows}
     recipe = windows | SHARED | {"max_steps": options.steps, "learning_rate": LEARNING_RATE, "eval_strategy": "no"}
     run = stage("train", lambda: longconvert.train_qa(output / "long", output / "long-tuned", training, **recipe))
     results = {

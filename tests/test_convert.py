@@ -54,12 +54,17 @@ def test_positions(family, reserved):
 def test_a_pretrained_model_with_a_regular_table_gets_a_smooth_seam():
     source = tiny.source("bert", "MaskedLM", max_position_embeddings=512)
     assert tiny.convert(source, max_length=999).config.longconvert["cycle_rows"] == [40, 487]
-    angles = 2 * torch.pi * torch.arange(512)[:, None] * torch.arange(1, 17) / 211
+    angles = 2 * torch.pi * torch.arange(512)[:, None] * torch.arange(1, 17) / 215
     table(source.bert).data = torch.cat([angles.sin(), angles.cos()], dim=1)
     grown = table(tiny.convert(source, max_length=999).bert)
     first, last = tiny.convert(source, max_length=999).config.longconvert["cycle_rows"]
-    assert last + 1 - first == 2 * 211
-    close(grown[512:-211], grown[512 + 211 :], 1e-3)
+    assert last + 1 - first == 2 * 215
+    close(grown[512:-215], grown[512 + 215 :], 1e-3)
+    asked = [{}, {"window": 64}, {"attention": "bigbird"}, {"dilation": 2}, {"cycle_rows": (64, 383)}]
+    windows = [
+        tiny.convert(source, max_length=999, **{"window": None} | own).config.longconvert["window"] for own in asked
+    ]
+    assert windows == [768, 64, 512, 512, 512]
     tuned = tiny.source("bert", "QuestionAnswering", max_position_embeddings=512)
     assert tiny.convert(tuned, max_length=999).config.longconvert["cycle_rows"] == [64, 383]
 
@@ -74,6 +79,27 @@ def test_long_inputs_can_skip_the_late_rows(family, reserved):
     rows = torch.tensor([cycle, [*range(100)], cycle]) + reserved
     real = inputs["attention_mask"].bool()
     close(skipping(**inputs)[0][real], plain(**inputs, position_ids=rows)[0][real])
+
+
+def test_faded_rows_are_not_taken_for_trained_ones():
+    source = tiny.source("bert", "MaskedLM", max_position_embeddings=512)
+    half = tiny.convert(source, max_length=999).half()
+    assert tiny.convert(half, max_length=999, cycle_rows=(40, 487)).config.longconvert["cycle_fade"] == 32
+    copied = table(tiny.convert(half, max_length=999, positions="copy").bert)
+    assert torch.equal(copied[512:], copied[:487])
+
+
+def test_a_model_trained_with_skipped_rows_keeps_its_positions():
+    model = tiny.convert(tiny.source(), max_length=100, skip_late_rows=True)
+    table(model).data[40] += 1
+    with pytest.raises(ValueError, match="trained with skip_late_rows"):
+        tiny.convert(model, max_length=200, positions="copy")
+
+
+def test_a_window_that_spans_a_cycle_is_warned_of():
+    source = tiny.source("bert", "QuestionAnswering", max_position_embeddings=512)
+    with pytest.warns(UserWarning, match="whole cycle"):
+        longconvert.convert_model(source, tiny.tokenizer(), window=1024)
 
 
 def test_bigbird_starts_with_weak_random_connections():

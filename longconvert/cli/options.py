@@ -31,9 +31,7 @@ def setting(help: str, *names: str) -> Any:
 
 
 Attention = Annotated[str | None, setting("longformer (the default), bigbird, full or linear.")]
-Window = Annotated[
-    str | None, setting("Both sides together; even. By default 512. One value, or one a layer: 256,512.")
-]
+Window = Annotated[str | None, setting("Both sides together; even. By default 512 or 768. One value, or one a layer.")]
 Dilation = Annotated[str | None, setting("Take every d-th token. One value, one a layer, or JSON by layer and head.")]
 WindowShape = Annotated[str | None, setting("sliding (the default), blocks or sliding+dilated.")]
 Causal = Annotated[bool | None, setting("No token sees a later one.", "--causal/--no-causal")]

@@ -1,6 +1,6 @@
 """The ways to grow a position table. Each takes and returns usable rows only."""
 
-from typing import Any
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -9,39 +9,6 @@ from torch.nn import functional
 from ..modeling.settings import Settings
 
 HIERARCHICAL_ALPHA = 0.4
-FADE_ROWS = 32  # Quicker fades measure no better than none.
-SEAM_ROWS = 8
-SMOOTH_SEAM = 0.8
-
-
-def default_cycle(source_length: int, pretrained: bool, table: Tensor | None) -> dict[str, Any]:
-    """The `cycle_rows` to repeat, and their `cycle_fade`.
-
-    The first rows have learnt to hold the first token and the question. Fine-tuning rarely reaches the last quarter,
-    so only a model that is `pretrained` and no more repeats most of its table, with a smooth seam if it has one.
-    """
-    low, high = (5 / 64, 61 / 64) if pretrained else (1 / 8, 3 / 4)
-    first = int(low * source_length)
-    seam = smooth_seam(table[:source_length]) if pretrained and table is not None else None
-    rows = seam or [first, max(first, int(high * source_length) - 1)]
-    return {"cycle_rows": rows, "cycle_fade": FADE_ROWS if pretrained and rows[0] > FADE_ROWS else 0}
-
-
-def smooth_seam(table: Tensor) -> list[int] | None:
-    """A long stretch whose end leads into its start as it does into the next row, if the table is that regular.
-
-    The steps from row to row around the two ends are compared. Where they agree, neighbours across the seam still
-    look like neighbours to the model.
-    """
-    length, half = len(table), SEAM_ROWS // 2
-    if length < 32 * half:
-        return None
-    steps = functional.normalize(table.float().diff(dim=0), dim=1)
-    around = steps.unfold(0, SEAM_ROWS, 1).flatten(1)  # Row i holds the steps around table row i + half.
-    firsts, stops = range(length * 5 // 64, length // 4), range(length * 7 // 8, length * 31 // 32)
-    likeness = around[firsts[0] - half :][: len(firsts)] @ around[stops[0] - half :][: len(stops)].T / SEAM_ROWS
-    first, stop = divmod(int(likeness.argmax()), len(stops))
-    return [firsts[first], stops[stop] - 1] if likeness.max() >= SMOOTH_SEAM else None
 
 
 def grow(table: Tensor, settings: Settings, source_length: int) -> Tensor:
@@ -58,6 +25,17 @@ def grow(table: Tensor, settings: Settings, source_length: int) -> Tensor:
     return torch.cat([table, _stretch(table, first, last + 1, settings.cycle_fade)[new % (last - first + 1)]])
 
 
+def is_untrained(table: Tensor, settings: Settings, source_length: int) -> bool:
+    """Whether the added rows are still as `grow` made them. Faded rows do not count, since a cast rounds them anew."""
+    if settings.positions == "interpolate":
+        return False
+    faded, plain = (
+        grow(table[:source_length], own, source_length) for own in (settings, replace(settings, cycle_fade=0))
+    )
+    counted = (faded == plain).all(1)
+    return len(plain) == len(table) and torch.equal(plain[counted], table[counted])
+
+
 def _stretch(table: Tensor, first: int, stop: int, fade: int) -> Tensor:
     """The rows to repeat, of which the last `fade` turn into the rows that come before the first.
 
@@ -67,7 +45,7 @@ def _stretch(table: Tensor, first: int, stop: int, fade: int) -> Tensor:
     rows = table[first:stop]
     if not fade:
         return rows
-    mean = rows.double().mean(0)
+    mean = rows.float().mean(0)
     leaving, entering = table[stop - fade : stop] - mean, table[first - fade : first] - mean
     angle = (torch.arange(fade, device=table.device)[:, None] + 0.5) / fade * torch.pi / 2
     mixed = angle.cos() * leaving + angle.sin() * entering

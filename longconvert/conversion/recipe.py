@@ -9,7 +9,7 @@ from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 from ..checkpoints import usable_length
 from ..modeling.settings import FORMAT_VERSION, Settings
 from ..registry import Family, family_of, is_converted
-from .positions import default_cycle
+from .cycles import allows_window, default_cycle
 
 CAUSAL_DEFAULTS: dict[str, Any] = {
     "positions": "interpolate",
@@ -19,6 +19,7 @@ CAUSAL_DEFAULTS: dict[str, Any] = {
 }
 # Positions repeat, so a random block can hold what looks like a token's neighbour. Untrained heads fall for that.
 RANDOM_BIAS = -4.0
+USUAL_WINDOW = 512
 NO_CYCLE: dict[str, Any] = {"cycle_rows": None, "cycle_fade": 0, "skip_late_rows": False}
 TABLE_SETTINGS = ("positions", "cycle_rows", "cycle_fade")  # How the position table grows.
 LONGFORMER_FIELDS = ("attention_window", "attention_mode", "ignore_attention_mask", "onnx_export")
@@ -96,18 +97,24 @@ def resolve_settings(
     family, given, inherited = check_supported(config), Settings.given(options), previous_settings(config)
     if any(name in given and given[name] != inherited.get(name) for name in ("attention", "causal")):
         inherited = _without_attention_settings(inherited, given)
-    if "cycle_rows" in given and given["cycle_rows"] != inherited.get("cycle_rows"):
+    if "cycle_rows" in given and Settings(cycle_rows=given["cycle_rows"]).cycle_rows != inherited.get("cycle_rows"):
         inherited.pop("cycle_fade", None)  # It was chosen for other rows.
     chosen = inherited | given
     limit, source_length = usable_length(config), source_length_of(config)
     chosen = _defaults(config, family, chosen) | chosen
     if chosen["positions"] != "cycle":
-        for name in filter(given.get, NO_CYCLE):
-            raise ValueError(f"{name} applies to positions=cycle, not to {chosen['positions']}.")
+        if misplaced := [name for name in NO_CYCLE if given.get(name)]:
+            raise ValueError(f"{misplaced[0]} applies to positions=cycle, not to {chosen['positions']}.")
         chosen |= NO_CYCLE
     elif chosen.get("cycle_rows") is None:
         pretrained = family.auto_name(config.architectures) == "AutoModelForMaskedLM"
-        chosen |= default_cycle(source_length, pretrained, _position_table(config, tensors or {})) | given
+        cycle = default_cycle(source_length, pretrained, _position_table(config, tensors or {}))
+        if (
+            chosen.keys() & {"window", "dilation", "window_shape"}
+            or chosen.get("attention", "longformer") != "longformer"
+        ):
+            cycle.pop("window", None)  # It is safe only as a plain sliding window.
+        chosen |= {name: given.get(name, value) for name, value in cycle.items()}
     settings = Settings(**chosen)
 
     if settings.max_length < limit:
@@ -201,6 +208,11 @@ def caveats(source: PreTrainedConfig, settings: Settings) -> list[str]:
         notes.append(f"With dense_up_to={settings.dense_up_to}, longer inputs no longer match the source.")
     if settings.positions == "hierarchical":
         notes.append("hierarchical positions need training before long inputs are read well.")
+    if _window_spans_a_cycle(settings):
+        notes.append(
+            "The window reaches tokens that are nearly a whole cycle of positions away, which an untrained model takes "
+            "for neighbours. Train it before use, or give a narrower window."
+        )
     if source.model_type == "big_bird" and previous_settings(source):
         notes.append(
             "The pattern differs from stock BigBird's on long inputs. There the whole first and last blocks are "
@@ -208,6 +220,14 @@ def caveats(source: PreTrainedConfig, settings: Settings) -> list[str]:
             "and random blocks are drawn from the whole text, the same in training and evaluation."
         )
     return notes
+
+
+def _window_spans_a_cycle(settings: Settings) -> bool:
+    """Of windows wider than the usual. BigBird's reaches up to a block further on each side."""
+    window = max(settings.window) if isinstance(settings.window, list) else settings.window
+    if not settings.cycle_rows or window <= USUAL_WINDOW or settings.attention in ("full", "linear"):
+        return False
+    return not allows_window(settings.cycle_rows, window + 2 * settings.block_size * (settings.attention == "bigbird"))
 
 
 def _moves_positions(source: PreTrainedConfig, settings: Settings) -> bool:
@@ -224,11 +244,13 @@ def exact_length(source: PreTrainedConfig, settings: Settings) -> int:
     if not before:
         if settings.attention == "linear" or (settings.causal and source.model_type != "gpt2"):
             return 0
-        return limit if settings.attention == "full" else min(limit, settings.dense_up_to)
+        as_source = settings.attention == "full" and not settings.skip_late_rows
+        return limit if as_source else min(limit, settings.dense_up_to)
     old = Settings(**before).to_dict()
     changed = {name for name, value in settings.to_dict().items() if value != old[name]}
-    same_arithmetic = not (changed - {"max_length", *TABLE_SETTINGS} or (changed and settings.skip_late_rows))
-    if source.model_type != "big_bird" and same_arithmetic:
+    # With skip_late_rows, the table's settings and length also decide which row a token reads.
+    table_only = set() if settings.skip_late_rows else {"max_length", *TABLE_SETTINGS}
+    if source.model_type != "big_bird" and changed <= table_only:
         return min(limit, source_length_of(source)) if changed - {"max_length"} else limit
     if "global_tokens" in changed and settings.global_projections:
         return 0

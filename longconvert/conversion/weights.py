@@ -10,7 +10,7 @@ from transformers import PreTrainedConfig
 from ..modeling.seq2seq import RESERVED_ROWS
 from ..modeling.settings import Settings
 from ..registry import family_of
-from .positions import grow
+from .positions import grow, is_untrained
 from .recipe import TABLE_SETTINGS, previous_settings, source_length_of
 
 LEGACY_NAMES = {r"LayerNorm\.gamma$": "LayerNorm.weight", r"LayerNorm\.beta$": "LayerNorm.bias"}
@@ -77,8 +77,10 @@ def _rows_to_keep(table: Tensor, source_config: PreTrainedConfig, settings: Sett
     old = Settings(**before)
     if all(getattr(old, name) == getattr(settings, name) for name in TABLE_SETTINGS):
         return table, []
-    if old.positions != "interpolate" and torch.equal(grow(table[:source_length], old, source_length), table):
+    if is_untrained(table, old, source_length):
         return table[:source_length], []
+    if old.skip_late_rows and old.cycle_rows != settings.cycle_rows:
+        raise ValueError("The source was trained with skip_late_rows, so its positions and cycle_rows must stay.")
     return table, [
         f"The source's {len(table)} position rows are kept as they are; only further rows follow `positions`."
     ]

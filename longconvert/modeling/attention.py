@@ -185,7 +185,9 @@ class SparseSelfAttention(nn.Module):
 
     def _can_reuse_local_states(self, hidden: Tensor, plan: Plan) -> bool:
         """Until a model is trained, its global keys and values are the local ones. A CPU can tell at little cost."""
-        if plan.exporting or self._may_learn() or hidden.device.type != "cpu" or plan.width <= hidden.shape[2]:
+        if plan.exporting or self._may_learn() or hidden.device.type != "cpu":
+            return False
+        if plan.width <= hidden.shape[2]:  # The weights to compare would be larger than the text.
             return False
         return self.settings.global_projections and all(
             are_clones(getattr(self, name), getattr(self, f"{name}_global")) for name in self.projection_names[1:]

@@ -48,7 +48,8 @@ class Kernel:
         return replace(self, relative=replace(self.relative, tables=tuple(tables))) if self.relative else self
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, tiles: Tiles) -> Tensor:
-        # With dropout, torch's CPU attention is not fused and draws its mask slowly.
+        # With dropout, torch's CPU attention is not fused. Without a graph the weights can be dropped in place.
+        # Both ways draw `places_to_drop` once, as `gradients` does, so all three see the same dropout.
         if draws_places(query, self.dropout) and not torch.is_grad_enabled():
             weights = self.probabilities(query, key, tiles)
             return (zero_(weights, places_to_drop(weights, self.dropout)) @ value).div_(1 - self.dropout)
