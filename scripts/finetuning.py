@@ -91,7 +91,8 @@ def main() -> None:
 
     stage("convert", lambda: longconvert.convert(source, output / "long"))
     windows: dict[str, Any] = {"max_length": options.window, "overlap": 0, "empty_windows": options.empty_windows}
-    recipe = windows | SHARED | {"max_steps": options.steps, "learning_rate": LEARNING_RATE, "eval_strategy": "no"}
+    recipe: dict[str, Any] = {"max_steps": options.steps, "learning_rate": LEARNING_RATE, "eval_strategy": "no"}
+    recipe |= windows | SHARED
     run = stage("train", lambda: longconvert.train_qa(output / "long", output / "long-tuned", training, **recipe))
     results = {
         "converted": scores(source, "longformer"),

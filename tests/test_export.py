@@ -145,6 +145,6 @@ def test_a_cross_encoder(tmp_path):
     folder = tiny.checkpoint(tmp_path, "bert", "SequenceClassification", {"num_labels": 1})
     model, source = (library.CrossEncoder(str(path)) for path in (folder, tmp_path / "source"))
     close(model.predict([("what", "a hill")]), source.predict([("what", "a hill")]))
-    first, second = model.predict([("what", tiny.text(100) + ending * 9) for ending in (" hill", " river")])
-    assert first != second
+    first, second = model.predict([("what", tiny.text(60) + ending * 9) for ending in (" hill", " river")])
+    assert abs(first - second) > 1e-4
     assert isinstance(model.model, transformers.BertForSequenceClassification)
