@@ -13,8 +13,8 @@ from transformers import PreTrainedModel
 
 from .checkpoints import Checkpoint, choose_device
 from .conversion.convert import assemble
-from .conversion.cycles import allows_window
-from .conversion.recipe import long_config, resolve_settings, source_length_of
+from .conversion.cycles import CONTRAST, allows_window
+from .conversion.recipe import NO_CYCLE, long_config, resolve_settings, source_length_of
 from .conversion.weights import convert_tensors
 from .data.records import EVALUATION_SPLITS, label
 from .folders import PathLike
@@ -33,7 +33,7 @@ MOST_EXAMPLES = 500
 Trial = Callable[[PreTrainedModel], float]  # A model's loss on one example.
 
 
-def candidates(default: Settings, source_length: int, fixed: Mapping[str, Any]) -> list[dict[str, Any]]:
+def candidates(default: Settings, source_length: int, fixed: Mapping[str, Any], is_qa: bool) -> list[dict[str, Any]]:
     """Changes to try, the empty one and then the likeliest first. None alters a setting that the caller gave."""
     changes: list[dict[str, Any]] = []
     if default.cycle_rows and not default.cycle_fade and not default.causal:
@@ -45,19 +45,20 @@ def candidates(default: Settings, source_length: int, fixed: Mapping[str, Any]) 
         if default.cycle_rows and allows_window(default.cycle_rows, wider := default.window * 3 // 4 * 2):
             changes.append({"window": wider})
     if default.cycle_rows:
+        changes.append({"cycle_contrast": CONTRAST if default.cycle_contrast == 1 else 1.0})
         for first, last in ((1 / 8, 3 / 4), (1 / 8, 15 / 16), (1 / 8, 1 / 2)):
             rows = [int(first * source_length), max(int(last * source_length) - 1, 0)]
-            fade = min(default.cycle_fade, rows[0])
-            changes.append({"cycle_rows": rows} | ({"cycle_fade": fade} if fade else {}))
-    if default.attention == "longformer":
+            shape = {"cycle_fade": min(default.cycle_fade, rows[0]), "cycle_contrast": default.cycle_contrast}
+            changes.append({"cycle_rows": rows} | {name: own for name, own in shape.items() if own != NO_CYCLE[name]})
+    if default.attention == "longformer" and not is_qa:  # A question's tokens are seen by all already.
         changes.append({"sink_tokens": 4 if not default.sink_tokens else 16})
     now = default.to_dict()
-    given = {name: now[name] for name in fixed}
-    return [{}] + [change for change in changes if change | given == given | change and now | change != now]
+    altered = [{name for name, value in change.items() if value != now[name]} for change in changes]
+    return [{}] + [change for change, names in zip(changes, altered, strict=True) if names and names.isdisjoint(fixed)]
 
 
 def choose_settings(
-    source: Checkpoint, data: PathLike, seconds: float, settings: Mapping[str, Any]
+    source: Checkpoint, tensors: Mapping[str, torch.Tensor], data: PathLike, seconds: float, settings: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The caller's settings with the best change made, and the record of every candidate's loss.
 
@@ -66,10 +67,11 @@ def choose_settings(
     if not seconds > 0:
         raise ValueError(f"The time for calibration must be a positive number of seconds; got {seconds}.")
     deadline = time.monotonic() + seconds
-    metric, trials = _trials(source, data, resolve_settings(source.config, settings))
-    tensors = {name: value.float() if value.is_floating_point() else value for name, value in source.tensors().items()}
     fixed = Settings.given(settings)
-    changes = candidates(resolve_settings(source.config, fixed, tensors), source_length_of(source.config), fixed)
+    default = resolve_settings(source.config, fixed, tensors)
+    metric, trials = _trials(source, data, default)
+    tensors = {name: value.float() if value.is_floating_point() else value for name, value in tensors.items()}
+    changes = candidates(default, source_length_of(source.config), fixed, is_qa=metric == "answer_loss")
 
     models, losses = {}, [list[float]() for _ in changes]
     slowest = 0.0

@@ -81,12 +81,43 @@ def test_long_inputs_can_skip_the_late_rows(family, reserved):
     close(skipping(**inputs)[0][real], plain(**inputs, position_ids=rows)[0][real])
 
 
-def test_faded_rows_are_not_taken_for_trained_ones():
-    source = tiny.source("bert", "MaskedLM", max_position_embeddings=512)
-    half = tiny.convert(source, max_length=999).half()
-    assert tiny.convert(half, max_length=999, cycle_rows=(40, 487)).config.longconvert["cycle_fade"] == 32
-    copied = table(tiny.convert(half, max_length=999, positions="copy").bert)
+@pytest.mark.parametrize("types", [[], [torch.float16], [torch.bfloat16], [torch.bfloat16, torch.float32]])
+def test_rounded_rows_are_told_from_trained_ones(types):
+    model = tiny.convert(tiny.source("bert", "MaskedLM", max_position_embeddings=512), max_length=999)
+    for dtype in types:
+        model.to(dtype)
+    assert tiny.convert(model, max_length=999, cycle_rows=(40, 487)).config.longconvert["cycle_fade"] == 32
+    copied = table(tiny.convert(model, max_length=999, positions="copy").bert)
     assert torch.equal(copied[512:], copied[:487])
+    table(model.bert).data[700] *= 2 if types else 1.0001
+    assert torch.equal(table(tiny.convert(model, max_length=999, positions="copy").bert), table(model.bert))
+
+
+def test_contrast_magnifies_only_what_differs_between_neighbours():
+    source = tiny.source("bert", "MaskedLM", max_position_embeddings=512)
+    row = torch.arange(512.0)[:, None].expand(-1, 32)
+    slow, fast = 1 + torch.sin(2 * torch.pi * row / 448), torch.cos(torch.pi * row)
+    old = table(source.bert).data = slow + fast
+    new = table(tiny.convert(source, max_length=1500, cycle_rows=(40, 487), cycle_contrast=1.5).bert)
+    assert torch.equal(new[:512], old) and torch.equal(new[512:-448], new[960:])
+    torch.testing.assert_close(new[512:960], (slow + 1.5 * fast)[40:488], atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("head", "regular", "settings", "contrast"),
+    [
+        ("MaskedLM", False, {}, 1.3),
+        ("MaskedLM", True, {}, 1),
+        ("QuestionAnswering", False, {}, 1),
+        ("MaskedLM", False, {"cycle_rows": (64, 383)}, 1),
+        ("MaskedLM", False, {"positions": "copy"}, 1),
+    ],
+)
+def test_contrast_is_the_default_for_an_irregular_pretrained_table(head, regular, settings, contrast):
+    source = tiny.source("bert", head, max_position_embeddings=512)
+    if regular:
+        table(source.bert).data = torch.sin(2 * torch.pi * torch.arange(512)[:, None] * torch.arange(1, 33) / 430)
+    assert tiny.convert(source, max_length=999, **settings).config.longconvert["cycle_contrast"] == contrast
 
 
 def test_a_model_trained_with_skipped_rows_keeps_its_positions():
@@ -111,14 +142,15 @@ def test_a_faded_seam_keeps_neighbours_alike():
     torch.manual_seed(0)
     source = tiny.source("bert", "MaskedLM", max_position_embeddings=512)
     old = table(source.bert).data = torch.randn(515, 32).unfold(0, 4, 1).sum(-1)
-    faded, hard = (table(tiny.convert(source, max_length=1500, **fade).bert) for fade in ({}, {"cycle_fade": 0}))
+    plain = {"max_length": 1500, "cycle_contrast": 1}
+    faded, hard = (table(tiny.convert(source, **plain, **fade).bert) for fade in ({}, {"cycle_fade": 0}))
     seam = 512 + 448
     assert torch.equal(faded[: seam - 32], hard[: seam - 32]) and torch.equal(faded[:512], old)
     assert torch.equal(faded[512:-448], faded[seam:])
     assert torch.cosine_similarity(faded[seam - 33 : seam], faded[seam - 32 : seam + 1]).min() > 0.5
     assert torch.cosine_similarity(hard[seam - 1], hard[seam], 0) < 0.3
     assert 0.9 < faded[seam - 32 : seam].norm(dim=1).mean() / old.norm(dim=1).mean() < 1.1
-    again = tiny.convert(tiny.convert(source, max_length=999), max_length=1500)
+    again = tiny.convert(tiny.convert(source, max_length=999, cycle_contrast=1), max_length=1500)
     assert torch.equal(table(again.bert), faded)
     assert tiny.convert(again, max_length=1500, cycle_rows=(4, 23)).config.longconvert["cycle_fade"] == 0
 
@@ -237,6 +269,8 @@ def truncate(folder):
         (None, ["--attention", "sparse"], "longformer, bigbird"),
         (None, ["--cycle-rows", "4,40"], "last row is 31"),
         (None, ["--cycle-rows", "4,20", "--cycle-fade", "5"], "as many rows both before and within"),
+        (None, ["--cycle-contrast", "nan"], "cycle_contrast must be above 0"),
+        (None, ["--positions", "copy", "--cycle-contrast", "2"], "cycle_contrast applies to positions=cycle"),
         (None, ["--positions", "copy", "--cycle-fade", "2"], "cycle_fade applies to positions=cycle"),
         (None, ["--dtype", "int8"], "float32"),
     ],

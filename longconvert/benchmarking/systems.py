@@ -12,6 +12,7 @@ from transformers import AutoModel, PreTrainedConfig
 from ..checkpoints import usable_length
 from ..conversion.probes import encoder_of, probe
 from ..conversion.recipe import long_config, resolve_settings
+from ..modeling.settings import Settings
 from ..registry import family_of
 
 PATTERNS: dict[str, dict[str, Any]] = {
@@ -83,8 +84,7 @@ def _sizes(config: PreTrainedConfig) -> dict[str, int]:
 
 
 def _window(config: PreTrainedConfig) -> int:
-    window = getattr(config, "longconvert", {}).get("window", 512)
-    return max(window) if isinstance(window, list) else window
+    return Settings.from_saved(getattr(config, "longconvert", {})).widest_window
 
 
 def _config(case: Case, config: PreTrainedConfig) -> PreTrainedConfig:

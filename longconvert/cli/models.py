@@ -35,6 +35,7 @@ def convert(
     positions: Annotated[str | None, setting("cycle (the default), copy, interpolate or hierarchical.")] = None,
     cycle_rows: Annotated[str | None, setting("The first and last rows that `cycle` repeats, as in 64,383.")] = None,
     cycle_fade: Annotated[int | None, setting("Over how many rows each repeat fades into the next.")] = None,
+    cycle_contrast: Annotated[float | None, setting("How much repeated rows stand out from their neighbours.")] = None,
     skip_late_rows: Annotated[
         bool | None, setting("Long inputs leave out the rows after cycle_rows.", "--skip-late-rows/--no-skip-late-rows")
     ] = None,

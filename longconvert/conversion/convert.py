@@ -61,7 +61,7 @@ def convert(
     if calibrate is not None:
         from ..calibration import choose_settings  # It brings in the data libraries.
 
-        settings, calibration = choose_settings(original, calibrate, calibrate_seconds, settings)
+        settings, calibration = choose_settings(original, tensors, calibrate, calibrate_seconds, settings)
     resolved = resolve_settings(original.config, settings, tensors)
     config = long_config(original.config, resolved, original.tokenizer)
     if calibration:

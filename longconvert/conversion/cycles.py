@@ -6,24 +6,30 @@ from torch import Tensor
 from torch.nn import functional
 
 FADE_ROWS = 32  # Quicker fades measure no better than none.
+CONTRAST = 1.3
 SEAM_ROWS = 8
 SMOOTH_SEAM = 0.8
 WIDE_WINDOW = 768
 
 
-def default_cycle(source_length: int, pretrained: bool, table: Tensor | None) -> dict[str, Any]:
+def default_cycle(source_length: int, pretrained: bool, table: Tensor | None, may_widen: bool) -> dict[str, Any]:
     """`cycle_rows`, and the settings that go with them.
 
     The first rows have learnt to hold the first token and the question. Fine-tuning rarely reaches the last quarter,
     so only a model that is `pretrained` and no more repeats most of its table. Its stretch leaves room for the fade,
-    which must not take in the first token's row. A table regular enough for a smooth seam also bears a wider window.
+    which must not take in the first token's row. A table regular enough for a smooth seam bears a wider window; an
+    irregular one, such as BERT's, gains from more contrast instead.
     """
     low, high = (5 / 64, 61 / 64) if pretrained else (1 / 8, 3 / 4)
     first = int(low * source_length)
     seam = smooth_seam(table[:source_length]) if pretrained and table is not None else None
     rows = seam or [first, max(first, int(high * source_length) - 1)]
-    settings = {"cycle_rows": rows, "cycle_fade": FADE_ROWS if pretrained and rows[0] > FADE_ROWS else 0}
-    return settings | {"window": WIDE_WINDOW} if seam and allows_window(rows, WIDE_WINDOW) else settings
+    settings: dict[str, Any] = {"cycle_rows": rows}
+    if pretrained and rows[0] > FADE_ROWS:
+        settings |= {"cycle_fade": FADE_ROWS, "cycle_contrast": 1.0 if seam else CONTRAST}
+    if seam and may_widen and allows_window(rows, WIDE_WINDOW):
+        settings["window"] = WIDE_WINDOW
+    return settings
 
 
 def allows_window(rows: list[int], window: int) -> bool:

@@ -1,7 +1,5 @@
 """The ways to grow a position table. Each takes and returns usable rows only."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -9,6 +7,7 @@ from torch.nn import functional
 from ..modeling.settings import Settings
 
 HIERARCHICAL_ALPHA = 0.4
+CONTRAST_REACH = 6
 
 
 def grow(table: Tensor, settings: Settings, source_length: int) -> Tensor:
@@ -22,18 +21,21 @@ def grow(table: Tensor, settings: Settings, source_length: int) -> Tensor:
         return torch.cat([table, _hierarchical(table[:source_length], length)[len(table) :]])
     first, last = settings.cycle_rows or (0, source_length - 1)
     new = torch.arange(len(table), length, device=table.device) - source_length
-    return torch.cat([table, _stretch(table, first, last + 1, settings.cycle_fade)[new % (last - first + 1)]])
+    exact = table.to(torch.promote_types(table.dtype, torch.float32))
+    cycle = _sharpen(_stretch(exact, first, last + 1, settings.cycle_fade), settings.cycle_contrast)
+    return torch.cat([table, cycle.to(table.dtype)[new % len(cycle)]])
 
 
 def is_untrained(table: Tensor, settings: Settings, source_length: int) -> bool:
-    """Whether the added rows are still as `grow` made them. Faded rows do not count, since a cast rounds them anew."""
-    if settings.positions == "interpolate":
+    """Whether the added rows are still as `grow` made them, but for the rounding of any type that they have been in."""
+    fresh = grow(table[:source_length], settings, source_length)
+    if settings.positions == "interpolate" or fresh.shape != table.shape:
         return False
-    faded, plain = (
-        grow(table[:source_length], own, source_length) for own in (settings, replace(settings, cycle_fade=0))
+    dtype = next(
+        (dtype for dtype in (torch.bfloat16, torch.float16) if torch.equal(table.to(dtype), table)), torch.float32
     )
-    counted = (faded == plain).all(1)
-    return len(plain) == len(table) and torch.equal(plain[counted], table[counted])
+    rounding = 2 * torch.finfo(dtype).eps * table[source_length:].abs().amax(0)
+    return bool(((fresh - table).abs() <= rounding).all())
 
 
 def _stretch(table: Tensor, first: int, stop: int, fade: int) -> Tensor:
@@ -45,12 +47,22 @@ def _stretch(table: Tensor, first: int, stop: int, fade: int) -> Tensor:
     rows = table[first:stop]
     if not fade:
         return rows
-    mean = rows.float().mean(0)
+    mean = rows.mean(0)
     leaving, entering = table[stop - fade : stop] - mean, table[first - fade : first] - mean
     angle = (torch.arange(fade, device=table.device)[:, None] + 0.5) / fade * torch.pi / 2
     mixed = angle.cos() * leaving + angle.sin() * entering
     norm = (angle.cos() * leaving).norm(dim=1).hypot((angle.sin() * entering).norm(dim=1))
-    return torch.cat([rows[:-fade], (mean + functional.normalize(mixed) * norm[:, None]).to(table.dtype)])
+    return torch.cat([rows[:-fade], mean + functional.normalize(mixed) * norm[:, None]])
+
+
+def _sharpen(cycle: Tensor, contrast: float) -> Tensor:
+    """Magnify each row's difference from the rows around it, which is how a token tells its neighbours apart."""
+    if contrast == 1:
+        return cycle
+    shifts = range(-CONTRAST_REACH, CONTRAST_REACH + 1)
+    weights = torch.hann_window(len(shifts) + 2, periodic=False, dtype=cycle.dtype, device=cycle.device)[1:-1]
+    around = torch.stack([cycle.roll(shift, 0) for shift in shifts], dim=-1) @ (weights / weights.sum())
+    return around + contrast * (cycle - around)
 
 
 def _interpolate(table: Tensor, length: int) -> Tensor:

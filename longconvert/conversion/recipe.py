@@ -19,9 +19,9 @@ CAUSAL_DEFAULTS: dict[str, Any] = {
 }
 # Positions repeat, so a random block can hold what looks like a token's neighbour. Untrained heads fall for that.
 RANDOM_BIAS = -4.0
-USUAL_WINDOW = 512
-NO_CYCLE: dict[str, Any] = {"cycle_rows": None, "cycle_fade": 0, "skip_late_rows": False}
-TABLE_SETTINGS = ("positions", "cycle_rows", "cycle_fade")  # How the position table grows.
+CYCLE_SHAPE = ("cycle_fade", "cycle_contrast")  # They are chosen to suit the rows.
+TABLE_SETTINGS = ("positions", "cycle_rows", *CYCLE_SHAPE)  # How the position table grows.
+NO_CYCLE = {name: getattr(Settings, name) for name in ("cycle_rows", *CYCLE_SHAPE, "skip_late_rows")}
 LONGFORMER_FIELDS = ("attention_window", "attention_mode", "ignore_attention_mask", "onnx_export")
 
 
@@ -98,23 +98,18 @@ def resolve_settings(
     if any(name in given and given[name] != inherited.get(name) for name in ("attention", "causal")):
         inherited = _without_attention_settings(inherited, given)
     if "cycle_rows" in given and Settings(cycle_rows=given["cycle_rows"]).cycle_rows != inherited.get("cycle_rows"):
-        inherited.pop("cycle_fade", None)  # It was chosen for other rows.
+        inherited = {name: value for name, value in inherited.items() if name not in CYCLE_SHAPE}
     chosen = inherited | given
     limit, source_length = usable_length(config), source_length_of(config)
     chosen = _defaults(config, family, chosen) | chosen
     if chosen["positions"] != "cycle":
-        if misplaced := [name for name in NO_CYCLE if given.get(name)]:
+        if misplaced := [name for name, unset in NO_CYCLE.items() if given.get(name, unset) != unset]:
             raise ValueError(f"{misplaced[0]} applies to positions=cycle, not to {chosen['positions']}.")
         chosen |= NO_CYCLE
     elif chosen.get("cycle_rows") is None:
         pretrained = family.auto_name(config.architectures) == "AutoModelForMaskedLM"
-        cycle = default_cycle(source_length, pretrained, _position_table(config, tensors or {}))
-        if (
-            chosen.keys() & {"window", "dilation", "window_shape"}
-            or chosen.get("attention", "longformer") != "longformer"
-        ):
-            cycle.pop("window", None)  # It is safe only as a plain sliding window.
-        chosen |= {name: given.get(name, value) for name, value in cycle.items()}
+        cycle = default_cycle(source_length, pretrained, _position_table(config, tensors or {}), _may_widen(chosen))
+        chosen |= cycle | given
     settings = Settings(**chosen)
 
     if settings.max_length < limit:
@@ -161,6 +156,12 @@ def _defaults(config: PreTrainedConfig, family: Family, chosen: Mapping[str, Any
     if chosen.get("attention") == "linear":
         defaults |= {"dense_up_to": 0, "global_tokens": "none", "global_projections": False}
     return defaults
+
+
+def _may_widen(chosen: Mapping[str, Any]) -> bool:
+    """Whether the window is still open to choice, and a plain sliding one, which alone is safe to widen."""
+    shaped = chosen.keys() & {"window", "dilation", "window_shape"}
+    return not shaped and chosen.get("attention", "longformer") == "longformer"
 
 
 def _position_table(config: PreTrainedConfig, tensors: Mapping[str, Tensor]) -> Tensor | None:
@@ -224,8 +225,8 @@ def caveats(source: PreTrainedConfig, settings: Settings) -> list[str]:
 
 def _window_spans_a_cycle(settings: Settings) -> bool:
     """Of windows wider than the usual. BigBird's reaches up to a block further on each side."""
-    window = max(settings.window) if isinstance(settings.window, list) else settings.window
-    if not settings.cycle_rows or window <= USUAL_WINDOW or settings.attention in ("full", "linear"):
+    window = settings.widest_window
+    if not settings.cycle_rows or window <= Settings().widest_window or settings.attention in ("full", "linear"):
         return False
     return not allows_window(settings.cycle_rows, window + 2 * settings.block_size * (settings.attention == "bigbird"))
 

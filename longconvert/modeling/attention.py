@@ -174,22 +174,23 @@ class SparseSelfAttention(nn.Module):
     def _global_queries(self, hidden: Tensor, projected: Projected, plan: Plan, tile: Tiles, kernel: Kernel) -> Tensor:
         """The outputs of the global tokens: (batch, heads, global tokens, head size)."""
         query = self._global_query(hidden, projected, tile)
-        if self._can_reuse_local_states(hidden, plan):
-            return kernel(query, self._by_row(projected[1], plan), self._by_row(projected[2], plan), tile)
-        if self.settings.global_projections and not (plan.exporting or kernel.relative):
+        shared = self._shares_local_states(hidden, plan)
+        if not (shared or plan.exporting or kernel.relative):
             key, value = (getattr(self, f"{name}_global") for name in self.projection_names[1:])
             if query.shape[2] < self.head_size and is_plain_linear(key) and is_plain_linear(value):
                 return attend_folded(query, hidden, key, value, tile, kernel)
-        keys, values = (self._global_states(hidden, projected, plan, which) for which in (1, 2))
+        keys, values = (self._global_states(hidden, projected, plan, which, shared) for which in (1, 2))
         return kernel(query, keys, values, tile)
 
-    def _can_reuse_local_states(self, hidden: Tensor, plan: Plan) -> bool:
-        """Until a model is trained, its global keys and values are the local ones. A CPU can tell at little cost."""
+    def _shares_local_states(self, hidden: Tensor, plan: Plan) -> bool:
+        """Whether the global keys and values are the local ones. Until training they are, as a CPU can cheaply tell."""
+        if not self.settings.global_projections:
+            return True
         if plan.exporting or self._may_learn() or hidden.device.type != "cpu":
             return False
         if plan.width <= hidden.shape[2]:  # The weights to compare would be larger than the text.
             return False
-        return self.settings.global_projections and all(
+        return all(
             are_clones(getattr(self, name), getattr(self, f"{name}_global")) for name in self.projection_names[1:]
         )
 
@@ -200,9 +201,9 @@ class SparseSelfAttention(nn.Module):
         query = getattr(self, f"{self.projection_names[0]}_global")(states)
         return query.unflatten(-1, (self.num_heads, self.head_size)).transpose(1, 2)
 
-    def _global_states(self, hidden: Tensor, projected: Projected, plan: Plan, which: int) -> Tensor:
+    def _global_states(self, hidden: Tensor, projected: Projected, plan: Plan, which: int, shared: bool) -> Tensor:
         """The keys (1) or values (2) that global tokens see."""
-        if not self.settings.global_projections:
+        if shared:
             return self._by_row(projected[which], plan)
         return self._by_row(self._by_head(getattr(self, f"{self.projection_names[which]}_global")(hidden)), plan)
 
@@ -224,7 +225,8 @@ class SparseSelfAttention(nn.Module):
                 weights = group.probabilities(gather_queries(query, tiles), gather(key, tiles.keys), tiles)
                 yield every_head[heads], tiles.queries, tiles.keys, weights
         tile = plan.global_tile(self.settings.causal)
-        query, key = self._global_query(hidden, projected, tile), self._global_states(hidden, projected, plan, 1)
+        query = self._global_query(hidden, projected, tile)
+        key = self._global_states(hidden, projected, plan, 1, self._shares_local_states(hidden, plan))
         yield every_head, tile.queries, tile.keys, kernel.probabilities(query, key, tile)
 
     def _by_head(self, states: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ def zero_(tensor: Tensor, places: Tensor) -> Tensor:
 def dropout(tensor: Tensor, rate: float) -> Tensor:
     if not draws_places(tensor, rate):
         return functional.dropout(tensor, rate)
-    return (tensor.reshape(-1) / (1 - rate)).index_fill_(0, places_to_drop(tensor, rate), 0).view(tensor.shape)
+    return zero_(tensor.reshape(-1) / (1 - rate), places_to_drop(tensor, rate)).view(tensor.shape)
 
 
 class Dropout(nn.Dropout):

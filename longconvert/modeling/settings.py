@@ -24,6 +24,7 @@ RANGES = {
     "dense_up_to": (0, LENGTH_LIMIT),
 }
 DILATION_LIMIT = 256
+CONTRAST_LIMIT = 4
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Settings:
     positions: str = "cycle"
     cycle_rows: list[int] | None = None
     cycle_fade: int = 0
+    cycle_contrast: float = 1.0
     skip_late_rows: bool = False
     dense_up_to: int = 0
 
@@ -62,6 +64,10 @@ class Settings:
                 raise ValueError(f"{name} must be true or false; got {getattr(self, name)!r}.")
         if not isinstance(self.random_bias, int | float) or not math.isfinite(self.random_bias):
             raise ValueError(f"random_bias must be a finite number; got {self.random_bias!r}.")
+        if not isinstance(self.cycle_contrast, int | float) or not 0 < self.cycle_contrast <= CONTRAST_LIMIT:
+            raise ValueError(
+                f"cycle_contrast must be above 0, and {CONTRAST_LIMIT} at most; got {self.cycle_contrast!r}."
+            )
         for window in _each(self.window):
             if type(window) is not int or window % 2 or not 2 <= window <= 2 * LENGTH_LIMIT:
                 raise ValueError(
@@ -108,6 +114,10 @@ class Settings:
         for steps in _each(self.dilation):
             if isinstance(steps, list) and len(steps) != heads:
                 raise ValueError(f"dilation has {len(steps)} values for {heads} heads; give one, or one a head.")
+
+    @property
+    def widest_window(self) -> int:
+        return max(_each(self.window))
 
     def window_of(self, layer: int) -> int:
         return self.window[layer] if isinstance(self.window, list) else self.window
