@@ -1,6 +1,7 @@
 """Finding and opening a checkpoint, from a folder or the Hub, with errors that name the cause."""
 
 import json
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -183,6 +184,12 @@ class Checkpoint:
         except hub_errors.RevisionNotFoundError as error:
             raise FileNotFoundError(f"{self.name} has no revision {self.revision!r} on the Hub.") from error
         except Exception as error:  # The client lets some errors of its HTTP library through, such as a proxy's.
+            partial = getattr(error, "snapshot_path", None)
+            if partial and Path(partial, "config.json").is_file():
+                warnings.warn(
+                    f"The Hub could not be reached, and the cache has only part of {self.name}.", stacklevel=1
+                )
+                return Path(partial)
             status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
             if isinstance(error, hub_errors.RepositoryNotFoundError) or status in (401, 403, 404):
                 raise FileNotFoundError(

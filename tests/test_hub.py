@@ -19,6 +19,8 @@ def hub(monkeypatch, tmp_path):
     """A stand-in, at which this process's client points too."""
     server = Hub()
     constants = huggingface_hub.constants
+    downloads = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", downloads)
     monkeypatch.setattr(constants, "ENDPOINT", server.url)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
@@ -112,6 +114,17 @@ def test_an_unknown_id_and_no_network(hub, cli, tmp_path):
     hub.failures = {"/": None}
     assert "could not be reached" in cli("convert", "me/absent", tmp_path / "long", status=1).err.splitlines()[-1]
     assert not (tmp_path / "long").exists()
+
+
+@pytest.mark.filterwarnings("ignore:The Hub could not be reached")
+def test_a_source_that_was_cached_without_its_card_converts_offline(hub, tmp_path):
+    source = tiny.save(tiny.source(), tmp_path / "source")
+    (source / "README.md").write_text("A card.")
+    longconvert.push(source, "me/source")
+    huggingface_hub.snapshot_download("me/source", ignore_patterns="README.md")
+    hub.failures = {"/": None}
+    longconvert.convert("me/source", tmp_path / "long", max_length=64)
+    assert transformers.AutoModel.from_pretrained(tmp_path / "long").config.longconvert["max_length"] == 64
 
 
 def test_what_the_user_added_to_a_card_survives_training(tmp_path):
