@@ -229,7 +229,7 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     )
     parser.add_argument("--part", choices=("tuning", "report", "all"), default="report")
     parser.add_argument("--shortest", type=int, default=512, help="QA documents must have more tokens than this")
-    parser.add_argument("--longest", type=int, help="and at most this many; by default what fits one pass")
+    parser.add_argument("--longest", type=int, help="and at most this many; by default --length")
     parser.add_argument("--cache", type=Path, default=Path(".quality-cache"))
     parser.add_argument("--plot", type=Path, help="for QA, a picture of F1 against the answer's position")
     return parser.parse_args(arguments)
