@@ -3,7 +3,7 @@
 import logging
 import random
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from statistics import fmean
 from typing import Any
@@ -14,7 +14,14 @@ from transformers import PreTrainedModel
 from .checkpoints import Checkpoint, choose_device
 from .conversion.convert import assemble
 from .conversion.cycles import CONTRAST, allows_window
-from .conversion.recipe import NO_CYCLE, long_config, resolve_settings, source_length_of
+from .conversion.recipe import (
+    NO_CYCLE,
+    TABLE_SETTINGS,
+    long_config,
+    previous_settings,
+    resolve_settings,
+    source_length_of,
+)
 from .conversion.weights import convert_tensors
 from .data.records import EVALUATION_SPLITS, label
 from .folders import PathLike
@@ -33,8 +40,8 @@ MOST_EXAMPLES = 500
 Trial = Callable[[PreTrainedModel], float]  # A model's loss on one example.
 
 
-def candidates(default: Settings, source_length: int, fixed: Mapping[str, Any], is_qa: bool) -> list[dict[str, Any]]:
-    """Changes to try, the empty one and then the likeliest first. None alters a setting that the caller gave."""
+def candidates(default: Settings, source_length: int, fixed: Collection[str], is_qa: bool) -> list[dict[str, Any]]:
+    """Changes to try, the empty one and then the likeliest first. None alters a `fixed` setting."""
     changes: list[dict[str, Any]] = []
     if default.cycle_rows and not default.cycle_fade and not default.causal:
         changes.append({"skip_late_rows": True})
@@ -71,7 +78,8 @@ def choose_settings(
     default = resolve_settings(source.config, fixed, tensors)
     metric, trials = _trials(source, data, default)
     tensors = {name: value.float() if value.is_floating_point() else value for name, value in tensors.items()}
-    changes = candidates(default, source_length_of(source.config), fixed, is_qa=metric == "answer_loss")
+    kept = [*fixed, *TABLE_SETTINGS] if previous_settings(source.config) else fixed  # Its rows may be trained.
+    changes = candidates(default, source_length_of(source.config), kept, is_qa=metric == "answer_loss")
 
     models, losses = {}, [list[float]() for _ in changes]
     slowest = 0.0

@@ -28,7 +28,8 @@ WEIGHT_FILES = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
-SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", "*.jinja", "*.py", "README.md", "LICENSE*", "NOTICE*", "?_*/*"]
+SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", "*.jinja", "*.py", "?_*/*"]
+PAPERWORK = ["README.md", "LICENSE*", "NOTICE*"]
 OTHER_FORMATS = ["onnx/*", "openvino/*", "coreml/*", "checkpoint-*", "runs/*"]
 VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
 # What `convert` reports. It may name a local source, so it stays behind when a checkpoint is trained or pushed.
@@ -55,7 +56,16 @@ class Checkpoint:
 
     @cached_property
     def folder(self) -> Path:
-        return self._download(SMALL_FILES) if self.hub_id else Path(self.name).expanduser()
+        if not self.hub_id:
+            return Path(self.name).expanduser()
+        try:
+            return self._download(SMALL_FILES + PAPERWORK)
+        except ConnectionError as error:
+            if not hasattr(error.__cause__, "snapshot_path"):  # Otherwise the cache has a part, which may be enough.
+                raise
+        folder = self._download(SMALL_FILES)
+        warnings.warn(f"The Hub could not be reached, and the cache lacks {self.name}'s card or licence.", stacklevel=1)
+        return folder
 
     @cached_property
     def config(self) -> PreTrainedConfig:
@@ -184,12 +194,6 @@ class Checkpoint:
         except hub_errors.RevisionNotFoundError as error:
             raise FileNotFoundError(f"{self.name} has no revision {self.revision!r} on the Hub.") from error
         except Exception as error:  # The client lets some errors of its HTTP library through, such as a proxy's.
-            partial = getattr(error, "snapshot_path", None)
-            if partial and Path(partial, "config.json").is_file():
-                warnings.warn(
-                    f"The Hub could not be reached, and the cache has only part of {self.name}.", stacklevel=1
-                )
-                return Path(partial)
             status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
             if isinstance(error, hub_errors.RepositoryNotFoundError) or status in (401, 403, 404):
                 raise FileNotFoundError(
@@ -198,9 +202,10 @@ class Checkpoint:
                 ) from error
             in_transport = type(error).__module__.startswith("httpx")
             if in_transport or isinstance(error, hub_errors.LocalEntryNotFoundError | hub_errors.HfHubHTTPError):
+                cached = "only partly" if hasattr(error, "snapshot_path") else "not"
                 raise ConnectionError(
-                    f"{self.name} is not a folder, is not in the cache, and the Hub could not be reached; check the "
-                    "name and your network connection."
+                    f"{self.name} is not a folder, is {cached} in the cache, and the Hub could not be reached; check "
+                    "the name and your network connection."
                 ) from error
             raise
 

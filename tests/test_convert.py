@@ -81,7 +81,9 @@ def test_long_inputs_can_skip_the_late_rows(family, reserved):
     close(skipping(**inputs)[0][real], plain(**inputs, position_ids=rows)[0][real])
 
 
-@pytest.mark.parametrize("types", [[], [torch.float16], [torch.bfloat16], [torch.bfloat16, torch.float32]])
+@pytest.mark.parametrize(
+    "types", [[], [torch.float16], [torch.bfloat16], [torch.bfloat16, torch.float32], [torch.float64]]
+)
 def test_rounded_rows_are_told_from_trained_ones(types):
     model = tiny.convert(tiny.source("bert", "MaskedLM", max_position_embeddings=512), max_length=999)
     for dtype in types:
@@ -89,8 +91,17 @@ def test_rounded_rows_are_told_from_trained_ones(types):
     assert tiny.convert(model, max_length=999, cycle_rows=(40, 487)).config.longconvert["cycle_fade"] == 32
     copied = table(tiny.convert(model, max_length=999, positions="copy").bert)
     assert torch.equal(copied[512:], copied[:487])
-    table(model.bert).data[700] *= 2 if types else 1.0001
+    table(model.bert).data[700] *= 2 if types else 1.001
     assert torch.equal(table(tiny.convert(model, max_length=999, positions="copy").bert), table(model.bert))
+
+
+@pytest.mark.parametrize("head", ["MaskedLM", "QuestionAnswering"])
+@pytest.mark.parametrize("length", [600, 999])
+def test_the_least_training_of_half_precision_rows_is_kept(head, length):
+    model = tiny.convert(tiny.source("bert", head, max_position_embeddings=512), max_length=length).bfloat16()
+    row = table(model.bert).data[512]
+    row.copy_(row.nextafter(torch.zeros_like(row)))
+    assert torch.equal(table(tiny.convert(model, max_length=length, positions="copy").bert), table(model.bert))
 
 
 def test_contrast_magnifies_only_what_differs_between_neighbours():
@@ -373,6 +384,14 @@ def test_calibration_keeps_the_best_and_records_the_scores(head, tmp_path, cli):
     assert saved | record["chosen"] | {"window": 8} == saved
     hurried = longconvert.convert(source, tmp_path / "hurried", calibrate=data, calibrate_seconds=1e-3)["calibration"]
     assert (hurried["examples"], hurried["chosen"]) == (1, {})
+
+
+def test_calibration_leaves_a_long_source_its_positions(tmp_path):
+    model = tiny.convert(tiny.source("bert", "QuestionAnswering"), max_length=128, skip_late_rows=True)
+    table(model.bert).data[40] += 1
+    source, data = tiny.save(model, tmp_path / "source"), tiny.write_lines(tmp_path / "data.jsonl", tiny.qa_rows(4))
+    record = longconvert.convert(source, tmp_path / "long", calibrate=data)["calibration"]
+    assert {name for candidate in record["candidates"] for name in candidate["settings"]} == {"window"}
 
 
 def test_a_config_that_misdescribes_its_weights(source, tmp_path):

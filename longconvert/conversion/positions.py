@@ -27,15 +27,24 @@ def grow(table: Tensor, settings: Settings, source_length: int) -> Tensor:
 
 
 def is_untrained(table: Tensor, settings: Settings, source_length: int) -> bool:
-    """Whether the added rows are still as `grow` made them, but for the rounding of any type that they have been in."""
+    """Whether the added rows are still as `grow` made them. In doubt, they count as trained."""
     fresh = grow(table[:source_length], settings, source_length)
     if settings.positions == "interpolate" or fresh.shape != table.shape:
         return False
-    dtype = next(
-        (dtype for dtype in (torch.bfloat16, torch.float16) if torch.equal(table.to(dtype), table)), torch.float32
-    )
-    rounding = 2 * torch.finfo(dtype).eps * table[source_length:].abs().amax(0)
-    return bool(((fresh - table).abs() <= rounding).all())
+    if torch.equal(fresh, table):
+        return True
+    if not settings.cycle_rows or (not settings.cycle_fade and settings.cycle_contrast == 1):
+        return False
+    # A cast rounds computed rows anew, by as much as a little training moves them. Only training parts the repeats.
+    added, period = table[source_length:], settings.cycle_rows[1] + 1 - settings.cycle_rows[0]
+    repeats = len(added) > period and torch.equal(added[period:], added[:-period])
+    return repeats and bool(((fresh - table).abs() <= _rounding(table) * added.abs().amax(0)).all())
+
+
+def _rounding(table: Tensor) -> float:
+    """A bound on the relative error of rows that were computed and then cast, whatever type holds them now."""
+    halves = [dtype for dtype in (torch.bfloat16, torch.float16) if torch.equal(table.to(dtype), table)]
+    return 2 * torch.finfo(halves[0]).eps if halves else 1e-5
 
 
 def _stretch(table: Tensor, first: int, stop: int, fade: int) -> Tensor:
