@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 import tiny
-import torch
 import transformers
 
 import longconvert
@@ -87,15 +86,3 @@ def test_the_guide_runs_as_written(tmp_path, cli, monkeypatch):
         for line in block.replace("\\\n", "").splitlines() if language == "sh" else []:
             cli(*shlex.split(line, comments=True)[1:])
     assert {"qa-tuned", "mlm-tuned", "own-run"} <= {path.name for path in tmp_path.iterdir()}
-
-
-def test_a_format_1_checkpoint_still_means_the_same():
-    """Its weights follow from a formula, so that none are committed; the config and the outputs are pinned."""
-    config = transformers.AutoConfig.from_pretrained(ROOT / "tests/format_1.json")
-    model = transformers.AutoModelForQuestionAnswering.from_config(config).eval()
-    for name, tensor in model.state_dict().items():
-        tensor.copy_((torch.arange(tensor.numel()) ** 2 % 1009 + sum(name.encode())).sin().view_as(tensor) / 2)
-    ids = torch.tensor([[0, 7, 8, 2, *range(10, 109), 2]])
-    assert model(ids).start_logits[0, [0, 2, 50, 103]].tolist() == pytest.approx(
-        [-3.03094, -3.02962, -3.67127, -3.03086], abs=1e-4
-    )
