@@ -7,24 +7,26 @@ the command line starts at once.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-import wrapt
+from .families import registration
 
 if TYPE_CHECKING:
     from .benchmarking.run import benchmark
-    from .conversion.convert import convert, convert_model
-    from .conversion.verify import VerificationError, verify
+    from .conversion.model import convert_model
+    from .converting import convert
     from .exporters.export import export
     from .hub.push import push
     from .modeling.attention import SparseSelfAttention
     from .plotting.figures import plot
-    from .qa.answering import answer, ask
-    from .qa.evaluation import evaluate_qa
-    from .qa.features import QACollator, qa_features
-    from .qa.metrics import qa_metrics
-    from .qa.reader import read_qa
-    from .text.evaluation import evaluate_lm, evaluate_mlm
+    from .tasks.language.evaluation import evaluate_lm, evaluate_mlm
+    from .tasks.qa.answering import answer, ask
+    from .tasks.qa.evaluation import evaluate_qa
+    from .tasks.qa.features import QACollator, qa_features
+    from .tasks.qa.metrics import qa_metrics
+    from .tasks.qa.reader import read_qa
     from .training.language import train_lm, train_mlm
     from .training.qa import train_qa
+    from .verification.checks import VerificationError
+    from .verification.verify import verify
 
 __version__ = "0.1.0"
 
@@ -54,18 +56,20 @@ __all__ = [
 
 _MODULES = {
     "benchmarking.run": ("benchmark",),
-    "conversion.convert": ("convert", "convert_model"),
-    "conversion.verify": ("VerificationError", "verify"),
+    "conversion.model": ("convert_model",),
+    "converting": ("convert",),
+    "verification.checks": ("VerificationError",),
+    "verification.verify": ("verify",),
     "exporters.export": ("export",),
     "hub.push": ("push",),
     "modeling.attention": ("SparseSelfAttention",),
     "plotting.figures": ("plot",),
-    "qa.answering": ("answer", "ask"),
-    "qa.evaluation": ("evaluate_qa",),
-    "qa.features": ("QACollator", "qa_features"),
-    "qa.metrics": ("qa_metrics",),
-    "qa.reader": ("read_qa",),
-    "text.evaluation": ("evaluate_lm", "evaluate_mlm"),
+    "tasks.qa.answering": ("answer", "ask"),
+    "tasks.qa.evaluation": ("evaluate_qa",),
+    "tasks.qa.features": ("QACollator", "qa_features"),
+    "tasks.qa.metrics": ("qa_metrics",),
+    "tasks.qa.reader": ("read_qa",),
+    "tasks.language.evaluation": ("evaluate_lm", "evaluate_mlm"),
     "training.language": ("train_lm", "train_mlm"),
     "training.qa": ("train_qa",),
 }
@@ -82,6 +86,4 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
-@wrapt.when_imported("transformers")
-def _register(_: Any) -> None:
-    import_module(".registry", __name__).register()
+registration.install()

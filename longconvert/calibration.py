@@ -12,26 +12,26 @@ import torch
 from transformers import PreTrainedModel
 
 from .checkpoints import Checkpoint, choose_device
-from .conversion.convert import assemble
+from .conversion.config import long_config
 from .conversion.cycles import CONTRAST, allows_window
-from .conversion.recipe import (
+from .conversion.model import assemble
+from .conversion.settings import (
     NO_CYCLE,
     TABLE_SETTINGS,
-    long_config,
     previous_settings,
     resolve_settings,
     source_length_of,
 )
 from .conversion.weights import convert_tensors
 from .data.records import EVALUATION_SPLITS, label
+from .families.table import family_of
 from .folders import PathLike
 from .modeling.settings import Settings
-from .qa.features import QACollator, qa_features
-from .qa.reader import read_qa
-from .registry import family_of
-from .text.corpus import pack
-from .text.evaluation import AUTO_NAMES, row_losses
-from .text.objectives import Objective
+from .tasks.language.corpus import pack
+from .tasks.language.evaluation import AUTO_NAMES, row_losses
+from .tasks.language.objectives import Objective
+from .tasks.qa.features import QACollator, qa_features
+from .tasks.qa.reader import read_qa
 
 logger = logging.getLogger("longconvert")
 
@@ -44,7 +44,7 @@ def candidates(default: Settings, source_length: int, fixed: Collection[str], is
     """Changes to try, the empty one and then the likeliest first. None alters a `fixed` setting."""
     changes: list[dict[str, Any]] = []
     if default.cycle_rows and not default.cycle_fade and not default.causal:
-        changes.append({"skip_late_rows": True})
+        changes.append({"skip_late_rows": not default.skip_late_rows})
     if default.attention == "bigbird" and default.random_blocks:
         changes += [{"random_bias": 0.0}, {"random_bias": -8.0}]
     if default.attention in ("longformer", "bigbird") and isinstance(default.window, int):
@@ -78,7 +78,9 @@ def choose_settings(
     default = resolve_settings(source.config, fixed, tensors)
     metric, trials = _trials(source, data, default)
     tensors = {name: value.float() if value.is_floating_point() else value for name, value in tensors.items()}
-    kept = [*fixed, *TABLE_SETTINGS] if previous_settings(source.config) else fixed  # Its rows may be trained.
+    kept = (
+        [*fixed, *TABLE_SETTINGS, "skip_late_rows"] if previous_settings(source.config) else fixed
+    )  # Its rows may be trained.
     changes = candidates(default, source_length_of(source.config), kept, is_qa=metric == "answer_loss")
 
     models, losses = {}, [list[float]() for _ in changes]

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,8 +18,8 @@ from safetensors.torch import load_file
 from torch import Tensor
 from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
+from .families.table import family_of, find_family, is_converted
 from .folders import PathLike
-from .registry import family_of, is_converted
 from .reports import command
 
 WEIGHT_FILES = (
@@ -29,7 +29,8 @@ WEIGHT_FILES = (
     "pytorch_model.bin.index.json",
 )
 SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", "*.jinja", "*.py", "?_*/*"]
-PAPERWORK = ["README.md", "LICENSE*", "NOTICE*"]
+LICENCE_FILES = ["LICENSE*", "NOTICE*"]
+PAPERWORK = ["README.md", *LICENCE_FILES]
 OTHER_FORMATS = ["onnx/*", "openvino/*", "coreml/*", "checkpoint-*", "runs/*"]
 VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
 # What `convert` reports. It may name a local source, so it stays behind when a checkpoint is trained or pushed.
@@ -160,6 +161,7 @@ class Checkpoint:
         model, info = self.load(auto_name)
         if info["missing_keys"]:
             raise ValueError(f"{self.name} has no trained {head} head, so its output would be random. {cure}")
+        self.require_finite(model.state_dict())
         model = model.to(choose_device(device))
         return model.float() if model.device.type == "cpu" else model
 
@@ -167,12 +169,22 @@ class Checkpoint:
         """The model in float32, refused if any of it would be random. A pooler that no head reads may be absent."""
         model, info = self.load(dtype=torch.float32, **options)
         missing = info["missing_keys"]
-        pools = getattr(model, "task", None) in ("sequence-classification", "multiple-choice")
+        pools = getattr(model, "reads_pooler", False)
         if any(pools or "pooler." not in name for name in missing):
             raise ValueError(f"{self.name} lacks {min(missing)}, so its output would be random. Train it first.")
+        self.require_finite(model.state_dict())
         if missing and model.base_model is model:
             model.pooler = None
         return model
+
+    def require_finite(self, tensors: Mapping[str, Tensor]) -> None:
+        for name, tensor in tensors.items():
+            # The extremes are NaN if any value is, and take no copy to find.
+            if tensor.is_floating_point() and tensor.numel() and not torch.stack(tensor.aminmax()).isfinite().all():
+                raise ValueError(
+                    f"{self.name} has NaN or infinite weights, in {name}, so its output would mean nothing. Its "
+                    "training diverged; train it again with a lower learning rate."
+                )
 
     def _damaged(self, file_name: str) -> OSError:
         return OSError(f"The weights file {file_name} of {self.name} is truncated or damaged; fetch or save it again.")
@@ -223,11 +235,9 @@ def usable_length(config: PreTrainedConfig) -> int:
     """The most tokens that a converted or a stock model takes."""
     if is_converted(config.model_type):
         return config.longconvert["max_length"]
-    try:
-        reserved = family_of(config.model_type).config_class.reserved_rows(config)
-    except ValueError:
-        reserved = 2  # The most that any Transformers encoder keeps.
-    return getattr(config, "max_position_embeddings", 512 + reserved) - reserved
+    if family := find_family(config.model_type):
+        return family.length_of(config)
+    return getattr(config, "max_position_embeddings", 514) - 2  # The largest offset of any Transformers encoder.
 
 
 def window_length(config: PreTrainedConfig, max_length: int | None) -> int:
@@ -240,7 +250,7 @@ def window_length(config: PreTrainedConfig, max_length: int | None) -> int:
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not valid JSON: {error}") from error
 
 

@@ -2,7 +2,14 @@
 
 from importlib.util import find_spec
 
-EXTRAS = {"lora": ("peft",), "onnx": ("onnx", "onnxscript", "onnxruntime"), "plot": ("matplotlib",)}
+EXTRAS = {
+    "documents": ("bs4", "docx", "openpyxl", "pypdf"),
+    "embed": ("sentence_transformers",),
+    "summarize": ("rouge_score",),
+    "lora": ("peft",),
+    "onnx": ("onnx", "onnxscript", "onnxruntime"),
+    "plot": ("matplotlib",),
+}
 
 
 def require(extra: str) -> None:

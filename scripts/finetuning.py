@@ -15,7 +15,7 @@ import torch
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer, Trainer, TrainerCallback, TrainingArguments
 
 import longconvert
-from longconvert.qa.reader import QAData
+from longconvert.tasks.qa.reader import QAData
 
 SHARED: dict[str, Any] = {
     "per_device_train_batch_size": 8,

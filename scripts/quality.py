@@ -23,16 +23,16 @@ from tqdm.auto import tqdm
 import longconvert
 from longconvert.checkpoints import Checkpoint, usable_length
 from longconvert.cli.output import table
-from longconvert.conversion.recipe import resolve_settings
+from longconvert.conversion.settings import resolve_settings
 from longconvert.modeling.settings import Settings
-from longconvert.qa.answering import load_qa_model
-from longconvert.qa.decoding import Decoder
-from longconvert.qa.evaluation import baseline_readers, predict
-from longconvert.qa.metrics import by_position
-from longconvert.qa.windows import Windower
-from longconvert.text.corpus import pack
-from longconvert.text.evaluation import load_language_model, row_losses
-from longconvert.text.objectives import Objective
+from longconvert.tasks.language.corpus import pack
+from longconvert.tasks.language.evaluation import load_language_model, row_losses
+from longconvert.tasks.language.objectives import Objective
+from longconvert.tasks.qa.answering import load_qa_model
+from longconvert.tasks.qa.decoding import Decoder
+from longconvert.tasks.qa.evaluation import baseline_readers, predict
+from longconvert.tasks.qa.metrics import by_position
+from longconvert.tasks.qa.windows import Windower
 
 Result = dict[str, Any]
 

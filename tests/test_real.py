@@ -16,7 +16,7 @@ import longconvert
 
 ROOT = Path(__file__).parents[1]
 
-STRANGER = """
+STANDALONE = """
 import torch, transformers
 folder, source = sys.argv[1:]
 tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
@@ -37,7 +37,7 @@ with torch.no_grad():
 )
 def test_a_real_checkpoint_is_exact_when_short_and_sensible_when_long(source, attention, tmp_path, python):
     longconvert.convert(source, tmp_path / "long", attention=attention)
-    length, word = python(STRANGER, tmp_path / "long", source).stdout.split()
+    length, word = python(STANDALONE, tmp_path / "long", source).stdout.split()
     assert (int(length) > 800, word.lower()) == (True, "paris")
     assert f"base_model: {source}" in (tmp_path / "long/README.md").read_text()
 

@@ -188,3 +188,12 @@ def write_lines(path, rows):
 
 def snippet(folder):
     return re.search("```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[1]
+
+
+def edit_config(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def table(model):
+    return model.embeddings.position_embeddings.weight

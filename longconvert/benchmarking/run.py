@@ -17,11 +17,18 @@ from ..checkpoints import Checkpoint, choose_device
 from ..folders import PathLike
 from ..modeling.settings import LENGTH_LIMIT
 from ..plotting.figures import check_picture
+from ..reports import Report
 from .systems import PATTERNS, PEERS, SYSTEMS, Case
 
 logger = logging.getLogger("longconvert")
 
 MODES = ("forward", "training")
+
+
+class BenchmarkReport(Report):
+    machine: dict[str, Any]
+    setup: dict[str, Any]
+    results: list[dict[str, Any]]
 
 
 def benchmark(
@@ -38,7 +45,8 @@ def benchmark(
     backend: str = "sdpa",
     memory_limit: float | None = None,
     plot: PathLike | None = None,
-) -> dict[str, Any]:
+    revision: str | None = None,
+) -> BenchmarkReport:
     """Time, tokens a second and added peak memory for a batch of one, each case in its own process.
 
     Args:
@@ -54,6 +62,7 @@ def benchmark(
         backend: Ours: `sdpa` or `flex_attention`.
         memory_limit: The gigabytes that a case may add, on Linux, before it counts as out of memory.
         plot: A picture to write.
+        revision: The revision of `model` on the Hub.
     """
     if systems is None:
         systems = [*(["longformer", "bigbird"] if model is None else ["model"]), *PEERS]
@@ -69,7 +78,7 @@ def benchmark(
     if not lengths or not all(1 <= length <= LENGTH_LIMIT for length in lengths) or repeats < 1 or layers == 0:
         raise ValueError(f"Lengths must be from 1 to {LENGTH_LIMIT}, and repeats and layers at least 1.")
     path = plot and check_picture(plot, [])
-    config, where = _config(model, layers), choose_device(device)
+    config, where = _config(model and Checkpoint(model, revision), layers), choose_device(device)
     shared = (config.to_dict(), global_tokens, str(where), dtype, backend)
     groups = [
         [asdict(Case(system, length, mode, *shared)) for system in systems] for mode in modes for length in lengths
@@ -87,16 +96,18 @@ def benchmark(
     if process.returncode:
         raise OSError(f"The benchmark's worker ended with status {process.returncode}.")
     setup = {"layers": config.num_hidden_layers, "hidden_size": config.hidden_size, "global_tokens": global_tokens}
-    report = {"machine": _machine(where), "setup": setup | {"dtype": dtype, "backend": backend}, "results": results}
+    report = BenchmarkReport(
+        machine=_machine(where), setup=setup | {"dtype": dtype, "backend": backend}, results=results
+    )
     if path:
         draw(results, path)
     return report
 
 
-def _config(model: PathLike | None, layers: int | None) -> Any:
+def _config(model: Any, layers: int | None) -> Any:
     if model is None:
         return transformers.RobertaConfig(num_hidden_layers=layers or 2, max_position_embeddings=514, type_vocab_size=1)
-    config = Checkpoint(model).config
+    config = model.config
     if layers:
         config.num_hidden_layers = layers
         saved = getattr(config, "longconvert", {})

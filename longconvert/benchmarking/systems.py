@@ -10,10 +10,11 @@ from torch.nn import functional
 from transformers import AutoModel, PreTrainedConfig
 
 from ..checkpoints import usable_length
-from ..conversion.probes import encoder_of, probe
-from ..conversion.recipe import long_config, resolve_settings
+from ..conversion.config import long_config
+from ..conversion.settings import resolve_settings
+from ..families.table import family_of
 from ..modeling.settings import Settings
-from ..registry import family_of
+from ..verification.probes import encoder_of, probe
 
 PATTERNS: dict[str, dict[str, Any]] = {
     "longformer": {},
@@ -88,18 +89,18 @@ def _window(config: PreTrainedConfig) -> int:
 
 
 def _config(case: Case, config: PreTrainedConfig) -> PreTrainedConfig:
-    rows = case.length + max(1024, _window(config))  # Room for reserved rows, and for what the stock classes pad.
+    positions = case.length + max(1024, _window(config))  # Room for an offset, and for what the stock classes pad.
     if case.system == "stock-longformer":
         return transformers.LongformerConfig(
-            **_sizes(config), attention_window=_window(config), max_position_embeddings=rows
+            **_sizes(config), attention_window=_window(config), max_position_embeddings=positions
         )
     if case.system == "stock-bigbird":
-        return transformers.BigBirdConfig(**_sizes(config), hidden_act="gelu", max_position_embeddings=rows)
+        return transformers.BigBirdConfig(**_sizes(config), hidden_act="gelu", max_position_embeddings=positions)
     if case.system == "dense":
         saved = {name: value for name, value in case.config.items() if name not in ("longconvert", "auto_map")}
         saved["model_type"] = family_of(config.model_type).model_type
         dense = transformers.AutoConfig.for_model(**saved)
-        dense.max_position_embeddings = rows
+        dense.max_position_embeddings = positions
         return dense
     settings = PATTERNS.get(case.system, {}) | {"max_length": max(case.length, usable_length(config))}
     return long_config(config, resolve_settings(config, settings), None)
@@ -111,8 +112,8 @@ def flops(config: PreTrainedConfig, length: int, global_tokens: int) -> float:
     hidden, heads = sizes["hidden_size"], sizes["num_attention_heads"]
     linear = 2 * hidden * (4 * hidden + 2 * sizes["intermediate_size"])
     local = 4 * hidden * min(length, _window(config) + 1 + global_tokens)
-    global_rows = 4 * hidden * min(heads * global_tokens, hidden + global_tokens)  # Folded, or projected.
-    return sizes["num_hidden_layers"] * length * (linear + local + global_rows)
+    global_queries = 4 * hidden * min(heads * global_tokens, hidden + global_tokens)  # Folded, or projected.
+    return sizes["num_hidden_layers"] * length * (linear + local + global_queries)
 
 
 def _floor(case: Case, config: PreTrainedConfig) -> Callable[[], float]:

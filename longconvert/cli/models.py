@@ -29,6 +29,7 @@ def convert(
     ] = None,
     pattern_seed: flag.PatternSeed = None,
     global_tokens: flag.GlobalTokens = None,
+    global_pairs: Annotated[bool | None, setting("Pairs.", "--global-pairs/--no-global-pairs")] = None,
     global_projections: Annotated[
         bool | None, setting("Separate Q/K/V for global tokens.", "--global-projections/--no-global-projections")
     ] = None,

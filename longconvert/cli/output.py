@@ -9,7 +9,7 @@ from typing import Any
 
 import longconvert
 
-from ..reports import command, describe, verdict
+from ..reports import command
 
 Report = dict[str, Any]
 
@@ -39,7 +39,7 @@ def table(rows: Sequence[Sequence[Any]]) -> Iterator[str]:
 
 
 def checks(report: Report) -> Iterator[str]:
-    yield from (f"  {verdict(check):7} {describe(check)}" for check in report["checks"])
+    yield from (f"  {check.verdict:7} {check.description}" for check in report["checks"])
     yield from (f"Note: {note}" for note in report.get("notes", []))
 
 

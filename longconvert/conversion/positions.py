@@ -1,4 +1,4 @@
-"""The ways to grow a position table. Each takes and returns usable rows only."""
+"""The ways to grow a position table. A table here starts at position 0, without any offset."""
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ CONTRAST_REACH = 6
 
 
 def grow(table: Tensor, settings: Settings, source_length: int) -> Tensor:
-    """`table` with `max_length` rows. It is the source's, or the longer one of a model converted before."""
+    """`table` with `max_length` positions. It is the source's, or the longer one of a model converted before."""
     length = settings.max_length
     if length == len(table):
         return table
@@ -27,7 +27,7 @@ def grow(table: Tensor, settings: Settings, source_length: int) -> Tensor:
 
 
 def is_untrained(table: Tensor, settings: Settings, source_length: int) -> bool:
-    """Whether the added rows are still as `grow` made them. In doubt, they count as trained."""
+    """Whether the added embeddings are still as `grow` made them. In doubt, they count as trained."""
     fresh = grow(table[:source_length], settings, source_length)
     if settings.positions == "interpolate" or fresh.shape != table.shape:
         return False
@@ -35,37 +35,37 @@ def is_untrained(table: Tensor, settings: Settings, source_length: int) -> bool:
         return True
     if not settings.cycle_rows or (not settings.cycle_fade and settings.cycle_contrast == 1):
         return False
-    # A cast rounds computed rows anew, by as much as a little training moves them. Only training parts the repeats.
+    # A cast rounds computed values anew, by as much as a little training moves them. Only training parts the repeats.
     added, period = table[source_length:], settings.cycle_rows[1] + 1 - settings.cycle_rows[0]
     repeats = len(added) > period and torch.equal(added[period:], added[:-period])
     return repeats and bool(((fresh - table).abs() <= _rounding(table) * added.abs().amax(0)).all())
 
 
 def _rounding(table: Tensor) -> float:
-    """A bound on the relative error of rows that were computed and then cast, whatever type holds them now."""
+    """A bound on the relative error of embeddings that were computed and then cast, whatever type holds them now."""
     halves = [dtype for dtype in (torch.bfloat16, torch.float16) if torch.equal(table.to(dtype), table)]
     return 2 * torch.finfo(halves[0]).eps if halves else 1e-5
 
 
 def _stretch(table: Tensor, first: int, stop: int, fade: int) -> Tensor:
-    """The rows to repeat, of which the last `fade` turn into the rows that come before the first.
+    """The embeddings to repeat, of which the last `fade` turn into those that come before the first.
 
-    A score between two positions is bilinear in their rows, and rows far apart add little to it. So under weights whose
-    squares sum to one, neighbours still look like neighbours all through the seam.
+    A score between two positions is bilinear in their embeddings, and distant ones add little to it. So under weights
+    whose squares sum to one, neighbours still look like neighbours all through the seam.
     """
-    rows = table[first:stop]
+    stretch = table[first:stop]
     if not fade:
-        return rows
-    mean = rows.mean(0)
+        return stretch
+    mean = stretch.mean(0)
     leaving, entering = table[stop - fade : stop] - mean, table[first - fade : first] - mean
     angle = (torch.arange(fade, device=table.device)[:, None] + 0.5) / fade * torch.pi / 2
     mixed = angle.cos() * leaving + angle.sin() * entering
     norm = (angle.cos() * leaving).norm(dim=1).hypot((angle.sin() * entering).norm(dim=1))
-    return torch.cat([rows[:-fade], mean + functional.normalize(mixed) * norm[:, None]])
+    return torch.cat([stretch[:-fade], mean + functional.normalize(mixed) * norm[:, None]])
 
 
 def _sharpen(cycle: Tensor, contrast: float) -> Tensor:
-    """Magnify each row's difference from the rows around it, which is how a token tells its neighbours apart."""
+    """Magnify each embedding's difference from those around it, which is how a token tells its neighbours apart."""
     if contrast == 1:
         return cycle
     shifts = range(-CONTRAST_REACH, CONTRAST_REACH + 1)
@@ -75,18 +75,18 @@ def _sharpen(cycle: Tensor, contrast: float) -> Tensor:
 
 
 def _interpolate(table: Tensor, length: int) -> Tensor:
-    """Stretch the table linearly, keeping its first and last rows at the ends."""
+    """Stretch the table linearly, keeping its first and last embeddings at the ends."""
     places = torch.linspace(0, len(table) - 1, length, dtype=torch.float64)
     below, above, share = places.floor().long(), places.ceil().long(), places.frac().float().to(table.device)
     return torch.lerp(table[below].float(), table[above].float(), share[:, None]).to(table.dtype)
 
 
 def _hierarchical(table: Tensor, length: int) -> Tensor:
-    """Su Jianlin's decomposition: row i * n + j mixes rows i and j, and the first n rows stay as they are."""
+    """Su Jianlin's decomposition: position i * n + j mixes positions i and j, and the first n stay as they are."""
     if len(table) == 1:
         return table.expand(length, -1)
     while len(table) < length:
-        rows = torch.arange(min(length, len(table) ** 2), device=table.device)
+        places = torch.arange(min(length, len(table) ** 2), device=table.device)
         shift = (table.float() - table[0].float()) * (HIERARCHICAL_ALPHA / (1 - HIERARCHICAL_ALPHA))
-        table = (table[rows % len(table)].float() + shift[rows // len(table)]).to(table.dtype)
+        table = (table[places % len(table)].float() + shift[places // len(table)]).to(table.dtype)
     return table

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from transformers import GenerationConfig, PreTrainedTokenizerBase
 
-from ..checkpoints import Checkpoint, read_json, write_json
+from ..checkpoints import LICENCE_FILES, Checkpoint, read_json, write_json
 
-COPIED = ("generation_config.json", "modules.json", "config_sentence_transformers.json", "LICENSE*", "NOTICE*")
+COPIED = ("generation_config.json", "modules.json", "config_sentence_transformers.json", *LICENCE_FILES)
 
 
 def set_tokenizer_length(tokenizer: PreTrainedTokenizerBase, length: int) -> None:

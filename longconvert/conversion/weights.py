@@ -5,13 +5,14 @@ from collections.abc import Collection, Mapping
 
 import torch
 from torch import Tensor
-from transformers import PreTrainedConfig
+from transformers import PreTrainedConfig, PreTrainedModel
 
-from ..modeling.seq2seq import RESERVED_ROWS
+from ..families.family import Family
+from ..families.table import family_of
+from ..modeling.masks import skipping_late_positions
 from ..modeling.settings import Settings
-from ..registry import family_of
 from .positions import grow, is_untrained
-from .recipe import TABLE_SETTINGS, previous_settings, source_length_of
+from .settings import TABLE_SETTINGS, previous_settings, source_length_of
 
 LEGACY_NAMES = {r"LayerNorm\.gamma$": "LayerNorm.weight", r"LayerNorm\.beta$": "LayerNorm.bias"}
 # Index buffers that old versions saved. They are not weights, and have the old length.
@@ -25,16 +26,16 @@ def convert_tensors(
     family, settings = family_of(config.model_type), Settings.from_saved(config.longconvert)
     with torch.device("meta"):
         model = family.model_class(family.auto_name(config.architectures))(config)
-    tensors = {_rename(name, source_config): value for name, value in source.items() if not STALE_BUFFER.search(name)}
+    tensors = renamed(source, family_of(source_config.model_type))
     prefix = f"{model.base_model_prefix}."
     prefix = prefix if any(name.startswith(prefix) for name in tensors) else ""
     expected = {prefix + name: value.shape for name, value in model.base_model.state_dict().items()}
 
     notes: list[str] = []
     if (name := prefix + family.position_table) in expected and name in tensors:
-        reserved = RESERVED_ROWS if config.is_encoder_decoder else config.reserved_rows(config)
-        rows, notes = _rows_to_keep(tensors[name][reserved:], source_config, settings)
-        tensors[name] = torch.cat([tensors[name][:reserved], grow(rows, settings, source_length_of(source_config))])
+        offset = family.table_offset(config)
+        kept, notes = _positions_to_keep(tensors[name][offset:], source_config, settings)
+        tensors[name] = torch.cat([tensors[name][:offset], grow(kept, settings, source_length_of(source_config))])
     if not match_global_projections(tensors, expected):
         raise ValueError(
             "The source has trained global projections, which these settings would discard; keep "
@@ -44,9 +45,7 @@ def convert_tensors(
     _check(tensors, expected, source_config)
     _check(tensors, {name: shape for name, shape in own.items() if name in tensors}, source_config)
 
-    head = {name for name in own if not name.startswith(f"{model.base_model_prefix}.")}
-    head -= {*model.all_tied_weights_keys, "final_logits_bias"}
-    if model.base_model is not model and (absent := head - tensors.keys()):
+    if absent := head_tensors(model) - tensors.keys():
         notes.append(f"The source lacks {min(absent)}, so its head is random until it is trained.")
     known = {*expected, *own}
     if extra := sorted(tensors.keys() - known):
@@ -55,22 +54,25 @@ def convert_tensors(
     return tensors, notes
 
 
-def holds_head(tensors: Mapping[str, Tensor], config: PreTrainedConfig) -> bool:
-    """False for a file saved from a base model under a config that still names a masked-LM head, as embedders' are."""
-    family = family_of(config.model_type)
-    return family.auto_name(config.architectures) != "AutoModelForMaskedLM" or not any(
-        name.startswith("embeddings.") for name in tensors
-    )
+def renamed(tensors: Mapping[str, Tensor], family: Family) -> dict[str, Tensor]:
+    """A source's tensors under the converted model's names."""
+    result = {}
+    for name, tensor in tensors.items():
+        for old, new in LEGACY_NAMES.items():
+            name = re.sub(old, new, name)
+        if not STALE_BUFFER.search(name):
+            result[family.tensor_name(name)] = tensor
+    return result
 
 
-def _rename(name: str, config: PreTrainedConfig) -> str:
-    for old, new in LEGACY_NAMES.items():
-        name = re.sub(old, new, name)
-    return re.sub(r"^longformer\.", "roberta.", name) if config.model_type == "longformer" else name
+def head_tensors(model: PreTrainedModel) -> set[str]:
+    """The names of the tensors that a file must hold for a model's head."""
+    names = {name for name in model.state_dict() if not name.startswith(f"{model.base_model_prefix}.")}
+    return set() if model.base_model is model else names - {*model.all_tied_weights_keys, "final_logits_bias"}
 
 
-def _rows_to_keep(table: Tensor, source_config: PreTrainedConfig, settings: Settings) -> tuple[Tensor, list[str]]:
-    """All of a table, unless its added rows were never trained and another way to grow it is asked for."""
+def _positions_to_keep(table: Tensor, source_config: PreTrainedConfig, settings: Settings) -> tuple[Tensor, list[str]]:
+    """All of a table, unless its added positions were never trained and another way to grow it is asked for."""
     before, source_length = previous_settings(source_config), source_length_of(source_config)
     if len(table) <= source_length or not before:
         return table, []
@@ -80,10 +82,13 @@ def _rows_to_keep(table: Tensor, source_config: PreTrainedConfig, settings: Sett
     if is_untrained(table, old, source_length):
         return table[:source_length], []
     if old.skip_late_rows and old.cycle_rows != settings.cycle_rows:
-        raise ValueError("The source was trained with skip_late_rows, so its positions and cycle_rows must stay.")
-    return table, [
-        f"The source's {len(table)} position rows are kept as they are; only further rows follow `positions`."
-    ]
+        if settings.skip_late_rows:
+            raise ValueError("The source was trained with skip_late_rows; keep its cycle_rows, or turn that off.")
+        return table[skipping_late_positions(torch.arange(len(table)), source_config.longconvert)], [
+            "The source's position embeddings are kept in the order in which its long inputs read them, so short "
+            "inputs that reach past its cycle_rows give other outputs. Only further ones follow `positions`."
+        ]
+    return table, [f"The source's {len(table)} position embeddings are kept; only further ones follow `positions`."]
 
 
 def match_global_projections(tensors: dict[str, Tensor], expected: Collection[str]) -> bool:

@@ -74,7 +74,7 @@ def open_text(name: PathLike, newline: str | None = None) -> Iterator[IO[str]]:
         raise ValueError(f"{name} is damaged or not text ({error}); save it again as UTF-8.") from error
 
 
-def read_text(name: PathLike) -> str:
+def read_text(name: PathLike, encoding: str | None = None) -> str:
     """A whole text file, with its line ends as they are."""
     with open_text(name, newline="") as file:
         text = file.read()

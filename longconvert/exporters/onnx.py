@@ -10,12 +10,13 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from ..checkpoints import Checkpoint, quiet
-from ..conversion.probes import difference, for_head, probe
-from ..conversion.verify import Check, measured
 from ..extras import require
-from ..modeling.base import PaddingRowConfig
+from ..families.family import Kind
+from ..families.table import family_of
+from ..modeling.config import PaddingPositionConfig
 from ..modeling.settings import Settings
-from ..registry import family_of
+from ..verification.checks import Check, measured
+from ..verification.probes import difference, for_head, probe
 
 OPSET = 18
 SINGLE_FILE_BYTES = 1_900_000_000  # One ONNX file holds at most 2 GB.
@@ -29,7 +30,7 @@ class _Positional(nn.Module):
         self.model, self.names = model, names
 
     def forward(self, inputs: list[Tensor]) -> dict[str, Tensor]:
-        extra = {"use_cache": False} if self.model.config.model_type == "long-gpt2" else {}
+        extra = {"use_cache": False} if family_of(self.model.config.model_type).kind is Kind.CAUSAL else {}
         output = self.model(**dict(zip(self.names, inputs, strict=True)), **extra, return_dict=True)
         return {name: value for name, value in output.items() if isinstance(value, Tensor)}
 
@@ -69,7 +70,8 @@ def export_onnx(source: Checkpoint, folder: Path) -> dict[str, Any]:
     config.to_json_file(folder / "config.json")
     notes = [
         "global_attention_mask is taken as it is. For the PyTorch model's default, mark the first and last real "
-        "tokens, and under a QA or multiple-choice head the question too."
+        "tokens, under a QA or multiple-choice head the question too, and under a classifier the shorter text of a "
+        "pair."
     ]
     checks = _check(folder / "model.onnx", wrapped, settings, auto_name)
     return {"inputs": names, "outputs": outputs, "checks": checks, "notes": notes}
@@ -79,11 +81,11 @@ def _uses_token_types(source: Checkpoint) -> bool:
     if getattr(source.config, "type_vocab_size", 0) < 2:
         return False
     given = source.tokenizer is not None and "token_type_ids" in source.tokenizer.model_input_names
-    return given or not isinstance(source.config, PaddingRowConfig)
+    return given or not isinstance(source.config, PaddingPositionConfig)
 
 
 def _inputs(config: Any, auto_name: str, names: list[str], lengths: list[int], every: int | None) -> list[Tensor]:
-    """A batch whose last row is padded on the left, with every so many tokens global."""
+    """A batch whose last sequence is padded on the left, with every so many tokens global."""
     inputs = probe(config, lengths)
     for tensor in inputs.values():
         tensor[-1] = tensor[-1].roll(max(lengths) - lengths[-1])
@@ -99,7 +101,7 @@ def _check(path: Path, wrapped: _Positional, settings: Settings, auto_name: str)
 
     session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
     long = min(settings.max_length, max(settings.dense_up_to, settings.window_of(0) // 2) + 77, 2048)
-    checks = []
+    checks: list[Check] = []
     for lengths, every in (([1], None), ([min(17, long)], 16), ([long, min(9, long)], 101)):
         inputs = _inputs(wrapped.model.config, auto_name, wrapped.names, lengths, every)
         with torch.no_grad():

@@ -10,7 +10,6 @@ from huggingface_hub.repocard_data import eval_results_to_model_index
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..checkpoints import Checkpoint, read_json, usable_length
-from ..reports import describe, verdict
 from .sections import has_section, with_section
 
 INHERITED = ("license", "license_name", "license_link", "language")
@@ -29,7 +28,7 @@ UNTRAINED = "Not trained since its conversion."
 METRICS = ("exact_match", "f1", "loss", "bits_per_token", "perplexity")
 
 
-def write_conversion_card(folder: Path, name: str, source: Checkpoint, checks: list[dict[str, Any]]) -> None:
+def write_conversion_card(folder: Path, name: str, source: Checkpoint, checks: list[Any]) -> None:
     card = _with_model(_derived_card(source), folder, name)
     card.text = with_section(card.text, "verification", _render("verification", checks=checks))
     if not has_section(card.text, "training"):
@@ -147,5 +146,4 @@ def _render(template: str, **facts: Any) -> str:
         loader=PackageLoader(__package__), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"code": _as_code, "literal": lambda text: repr(text).replace("`", "\\x60")}
-    environment.filters |= {"describe": describe, "verdict": verdict}
     return environment.get_template(f"{template}.md.jinja").render(**facts)

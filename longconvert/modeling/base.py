@@ -1,68 +1,28 @@
-"""What every family's config, base model and layers share. A family lists these before its stock classes."""
+"""What every family's models share. A family lists these before its stock classes."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedConfig, PreTrainedModel
-from transformers.utils import can_return_tuple
+from transformers.utils import can_return_tuple, logging
 
-from .attention import SparseSelfAttention
-from .dropout import Dropout
-from .masks import check_length, global_rule, positions, signed_mask
-from .plan import Plan, real_span
-from .settings import FORMAT_VERSION, Settings
+from .attention import attention_modules
+from .masks import check_length, positions, signed_mask, skipping_late_positions
+from .settings import Settings
 
-FEED_FORWARD_TOKENS = 1024
+logger = logging.get_logger("transformers.longconvert")
 
-ENCODER_HEADS = ("MaskedLM", "QuestionAnswering", "SequenceClassification", "TokenClassification", "MultipleChoice")
-
-
-class LongConfig:
-    """Adds `longconvert` to a stock config: the settings, the format version and a few facts about the source."""
-
-    heads: ClassVar[tuple[str, ...]] = ENCODER_HEADS
-    renamed_heads: ClassVar[dict[str, str]] = {}
-    # Saving a config with this set copies its file, which also holds the models, and all that the file imports.
-    _auto_class = "AutoConfig"
-    longconvert: dict[str, Any]
-
-    def __post_init__(self, **kwargs: Any) -> None:
-        saved = kwargs.pop("longconvert", None) or {}
-        super().__post_init__(**kwargs)  # type: ignore[misc]
-        saved = {"format_version": FORMAT_VERSION, "max_length": self.table_length(), **saved}
-        self.longconvert = saved | Settings.from_saved(saved).to_dict()
-        module = type(self).__module__.rpartition(".")[2]
-        self.auto_map = {auto: f"{module}.{name}" for auto, name in self.class_names().items()}
-
-    @classmethod
-    def class_names(cls) -> dict[str, str]:
-        """The name of this family's class for each Auto class."""
-        stem = cls.__name__.removesuffix("Config")
-        heads = {f"AutoModelFor{head}": stem + cls.renamed_heads.get(head, f"For{head}") for head in cls.heads}
-        return {"AutoConfig": cls.__name__, "AutoModel": f"{stem}Model", **heads}
-
-    @classmethod
-    def reserved_rows(cls, config: PreTrainedConfig) -> int:
-        """How many rows of the position table come before the first position's."""
-        return 0
-
-    def table_length(self: Any) -> int:
-        return self.max_position_embeddings - self.reserved_rows(self)
-
-
-class PaddingRowConfig(LongConfig):
-    """RoBERTa and its kin keep a position row for padding, and count from the next."""
-
-    @classmethod
-    def reserved_rows(cls, config: PreTrainedConfig) -> int:
-        return config.pad_token_id + 1
+HALF_PRECISION_WARNING = (
+    "The weights are float16, in which training usually ends in NaN. To train with your own Trainer, load the model "
+    "with dtype=torch.float32, and pass fp16=True or bf16=True for mixed precision."
+)
 
 
 class LongPreTrainedModel(PreTrainedModel):
-    task: ClassVar[str | None] = None
+    # What the `global_tokens` settings `auto` and `stock` mean under this head. `stock` follows stock Longformer.
+    global_rules: ClassVar[dict[str, str]] = {"auto": "ends", "stock": "none"}
+    reads_pooler: ClassVar[bool] = False
     # Trainer takes `**kwargs` in `forward` to mean that the loss is already scaled for gradient accumulation.
     accepts_loss_kwargs = False
     supports_gradient_checkpointing = True
@@ -71,6 +31,33 @@ class LongPreTrainedModel(PreTrainedModel):
     _supports_flash_attn = False
     _supports_attention_backend = False
     _can_compile_fullgraph = False
+
+    def __init__(self, config: PreTrainedConfig, *args: Any, **kwargs: Any) -> None:
+        super().__init__(config, *args, **kwargs)
+        self.built_length = config.current_settings().max_length
+
+    @classmethod
+    def global_rule(cls, settings: Settings) -> str:
+        """The rule by which this head chooses global tokens when the caller marks none."""
+        if settings.global_tokens not in cls.global_rules:
+            return settings.global_tokens
+        rule = "none" if settings.causal else cls.global_rules[settings.global_tokens]
+        return "ends" if rule == "pair" and not settings.global_pairs else rule
+
+    def current_settings(self) -> Settings:
+        settings = self.config.current_settings()
+        if self.config.is_encoder_decoder and settings.max_length != self.built_length:  # It sizes their table.
+            raise ValueError(
+                f"max_length was changed to {settings.max_length}, but the model has {self.built_length} positions. "
+                "Convert it again to change its length."
+            )
+        return settings
+
+    def save_pretrained(self, *args: Any, **kwargs: Any) -> Any:
+        settings = self.current_settings()  # An edit that the model cannot follow would be saved as if it could.
+        for module in attention_modules(self):
+            module.global_layers(settings)
+        return super().save_pretrained(*args, **kwargs)
 
     @torch.compiler.disable
     def signed_mask(
@@ -85,18 +72,20 @@ class LongPreTrainedModel(PreTrainedModel):
         tokens = input_ids if input_ids is not None else inputs_embeds
         if tokens is None or (input_ids is not None and inputs_embeds is not None):
             raise ValueError("You must specify exactly one of input_ids or inputs_embeds")
-        shape = tokens.shape if input_ids is not None else tokens.shape[:-1]
-        saved = self.config.longconvert
+        if self.training and any(own.dtype == torch.float16 and own.requires_grad for own in self.parameters()):
+            logger.warning_once(HALF_PRECISION_WARNING)
+        ids, settings = token_ids(input_ids), self.current_settings()
+        shape = tokens.shape if ids is not None else tokens.shape[:-1]
         mask = signed_mask(
             (*shape[:-1], past + shape[-1]),
             tokens.device,
             attention_mask,
             global_attention_mask,
-            global_rule(saved["global_tokens"], self.task, saved["causal"]),
-            input_ids,
-            saved.get("separator_id"),
+            self.global_rule(settings),
+            ids,
+            self.config.longconvert.get("separator_id"),
         )
-        check_length(mask[:, 0, 0] >= 0, saved["max_length"])
+        check_length(mask[:, 0, 0] >= 0, settings.max_length)
         return mask
 
 
@@ -105,27 +94,24 @@ class LongEncoder(LongPreTrainedModel):
 
     def __init__(self, config: PreTrainedConfig, *args: Any, **kwargs: Any) -> None:
         super().__init__(config, *args, **kwargs)
-        Settings.from_saved(config.longconvert).check_shape(config.num_hidden_layers, config.num_attention_heads)
         self.make_sparse()
         self.post_init()
 
     def make_sparse(self) -> None:
+        """Put a `LongStack` in the place of the stock layers."""
         raise NotImplementedError
 
     def default_position_ids(self, real: Tensor, input_ids: Tensor | None) -> Tensor:
-        reserved = self.config.reserved_rows(self.config)
-        rows = positions(real)
-        if reserved and input_ids is not None:
-            # As in the stock models, a padding id takes the padding row wherever it stands, and is not counted.
-            counted = ((input_ids != reserved - 1) & ((rows > 0) | real)).long()
-            rows = counted.cumsum(1) * counted - 1
+        offset, places = self.config.position_offset(self.config), positions(real)
+        if offset and input_ids is not None:
+            # As in the stock models, a padding id takes the padding position wherever it stands, and is not counted.
+            counted = ((input_ids != offset - 1) & ((places > 0) | real)).long()
+            places = counted.cumsum(1) * counted - 1
         saved = self.config.longconvert
         if saved["skip_late_rows"]:
-            rows = torch.where(real.sum(1, keepdim=True) > saved["dense_up_to"], past_late_rows(rows, saved), rows)
-        return rows + reserved
-
-    def pool(self, hidden: Tensor) -> Tensor:
-        return self.pooler(hidden)
+            is_long = real.sum(1, keepdim=True) > saved["dense_up_to"]
+            places = torch.where(is_long, skipping_late_positions(places, saved), places)
+        return places + offset
 
     @can_return_tuple
     def forward(
@@ -136,87 +122,48 @@ class LongEncoder(LongPreTrainedModel):
         position_ids: Tensor | None = None,
         inputs_embeds: Tensor | None = None,
         global_attention_mask: Tensor | None = None,
+        past_key_values: Any = None,
+        cache: Any = None,
         **kwargs: Any,
     ) -> Any:
         """As the stock model's, but for the masks.
 
         Args:
             attention_mask: (batch, tokens) with 0 for padding, 1 for local and 2 for global tokens; or the signed
-                mask, (batch, 1, 1, tokens). A row without a 2 gets the checkpoint's default global tokens.
+                mask, (batch, 1, 1, tokens). A sequence without a 2 gets the checkpoint's default global tokens.
             global_attention_mask: (batch, tokens) with 1 for global tokens. It is taken as it is, even if empty.
+            past_key_values: Refused. It is named so that PEFT's prefix tuning gets an error with a cure.
+            cache: The same, under the name that later versions of Transformers use.
         """
+        refuse_prefix(past_key_values, cache)
         mask = self.signed_mask(input_ids, inputs_embeds, attention_mask, global_attention_mask)
-        real = mask[:, 0, 0] >= 0
         if position_ids is None:
-            position_ids = self.default_position_ids(real, input_ids)
+            position_ids = self.default_position_ids(mask[:, 0, 0] >= 0, token_ids(input_ids))
         if token_type_ids is None and getattr(self.config, "type_vocab_size", 0) > 0:
             token_type_ids = torch.zeros_like(mask[:, 0, 0])
         if token_type_ids is not None:
             kwargs["token_type_ids"] = token_type_ids
-        output = super().forward(
+        return super().forward(
             input_ids=input_ids,
-            attention_mask=with_plan(mask),
+            attention_mask=mask,
             position_ids=position_ids,
             inputs_embeds=inputs_embeds,
             return_dict=True,
             **with_attention_flag(self.config, kwargs),
         )
-        if torch.compiler.is_compiling() or not real[:, 0].all():
-            output.last_hidden_state = with_first_token_in_front(output.last_hidden_state, real)
-            if "pooler_output" in output:
-                output.pooler_output = self.pool(output.last_hidden_state)
-        return output
 
 
-class LongBertStyleLayer:
-    """For the stock layers that are laid out as BERT's is."""
+def token_ids(input_ids: Tensor | None) -> Tensor | None:
+    """None where `input_ids` are really embeddings, as Captum passes them once it has wrapped the embedding layer."""
+    return None if input_ids is None or input_ids.is_floating_point() else input_ids
 
-    attention: Any
-    intermediate: Any
-    output: Any
-    training: bool
-    index_argument = "layer_idx"
 
-    def __init__(self, config: PreTrainedConfig, layer_idx: int) -> None:
-        super().__init__(config, **{self.index_argument: layer_idx})  # type: ignore[call-arg]
-        self.attention.self = SparseSelfAttention(config, layer_idx)
-        self.chunk_size_feed_forward = 0
-        for block in (self.attention.output, self.output):
-            block.dropout = Dropout(block.dropout.p)
-
-    def feed_forward_chunk(self, attention_output: Tensor) -> Tensor:
-        if self.training and attention_output.shape[1] > FEED_FORWARD_TOKENS:
-            return in_slices(self._lean_feed_forward, attention_output)
-        return in_slices(super().feed_forward_chunk, attention_output)  # type: ignore[misc]
-
-    def _lean_feed_forward(self, hidden: Tensor) -> Tensor:
-        """The stock arithmetic, but the wide activations are computed again in the backward pass and not stored.
-
-        The second product is not repeated: recomputation stops once its input is there.
-        """
-        activation, output = self.intermediate.intermediate_act_fn, self.output
-        narrow = checkpoint(
-            lambda wide: output.dense(activation(wide)), self.intermediate.dense(hidden), use_reentrant=False
+def refuse_prefix(past_key_values: Any, cache: Any) -> None:
+    if past_key_values is not None or cache is not None:
+        raise ValueError(
+            "A converted encoder takes no past keys and values, so prefix tuning does not work on it. Use prompt "
+            "tuning (PromptTuningConfig), with the prompt's length as `sink_tokens` so that all see it, or LoRA."
         )
-        return output.LayerNorm(output.dropout(narrow) + hidden)
-
-
-def past_late_rows(rows: Tensor, saved: dict[str, Any]) -> Tensor:
-    """Go from the end of `cycle_rows` straight to the new rows, and past the last of those to the cycle itself."""
-    first, last = saved["cycle_rows"]
-    steps = rows - last - 1
-    new = saved["source_length"] + steps
-    return torch.where(steps < 0, rows, torch.where(new < saved["max_length"], new, first + steps % (last + 1 - first)))
-
-
-with_plan = torch.compiler.disable(Plan.attach)
-
-
-def with_first_token_in_front(hidden: Tensor, real: Tensor) -> Tensor:
-    """Poolers and classifiers read column 0, so where that is padding it gets the first real token's state."""
-    start = real_span(real)[0].clamp(max=real.shape[1] - 1)
-    first = hidden.gather(1, start[:, None, None].expand(-1, 1, hidden.shape[2]).to(hidden.device))
-    return torch.where(torch.arange(hidden.shape[1], device=hidden.device)[:, None] == 0, first, hidden)
 
 
 def with_attention_flag(config: PreTrainedConfig, kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -224,11 +171,3 @@ def with_attention_flag(config: PreTrainedConfig, kwargs: dict[str, Any]) -> dic
     if kwargs.get("output_attentions") is None and config.output_attentions:
         return kwargs | {"output_attentions": True}
     return kwargs
-
-
-def in_slices(function: Callable[[Tensor], Tensor], hidden: Tensor) -> Tensor:
-    """Apply a function of single tokens to a long input slice by slice, so that its wide middle stays small."""
-    if torch.compiler.is_compiling() or hidden.shape[1] <= FEED_FORWARD_TOKENS:
-        return function(hidden)
-    size = FEED_FORWARD_TOKENS if hidden.device.type == "cpu" else 16 * FEED_FORWARD_TOKENS
-    return torch.cat([function(part) for part in hidden.chunk(-(-hidden.shape[1] // size), dim=1)], dim=1)

@@ -13,7 +13,7 @@ from transformers import PreTrainedConfig
 from transformers.modeling_outputs import MultipleChoiceModelOutput
 from transformers.utils import can_return_tuple
 
-from .base import LongPreTrainedModel
+from .base import LongPreTrainedModel, refuse_prefix
 
 
 class LongHead(LongPreTrainedModel):
@@ -45,17 +45,19 @@ class LongLabelledHead(LongHead):
         global_attention_mask: Tensor | None = None,
         **kwargs: Any,
     ) -> Any:
+        refuse_prefix(kwargs.get("past_key_values"), kwargs.get("cache"))
         mask = self.signed_mask(input_ids, inputs_embeds, attention_mask, global_attention_mask)
         inputs = _given(token_type_ids=token_type_ids, position_ids=position_ids, inputs_embeds=inputs_embeds)
         return super().forward(input_ids=input_ids, attention_mask=mask, labels=labels, **inputs, **kwargs)
 
 
 class LongSequenceHead(LongLabelledHead):
-    task = "sequence-classification"
+    global_rules = {"auto": "pair", "stock": "first"}
+    reads_pooler = True
 
 
 class LongQuestionHead(LongHead):
-    task = "question-answering"
+    global_rules = {"auto": "question", "stock": "before-separator"}
 
     @can_return_tuple
     def forward(
@@ -71,6 +73,7 @@ class LongQuestionHead(LongHead):
         **kwargs: Any,
     ) -> Any:
         """The positions are (batch,), or (batch, occurrences) filled up with -100. See `span_loss`."""
+        refuse_prefix(kwargs.get("past_key_values"), kwargs.get("cache"))
         mask = self.signed_mask(input_ids, inputs_embeds, attention_mask, global_attention_mask)
         inputs = _given(token_type_ids=token_type_ids, position_ids=position_ids, inputs_embeds=inputs_embeds)
         output = super().forward(input_ids=input_ids, attention_mask=mask, return_dict=True, **inputs, **kwargs)
@@ -82,10 +85,11 @@ class LongQuestionHead(LongHead):
 
 
 class LongChoiceHead(LongHead):
-    task = "multiple-choice"
+    global_rules = {"auto": "question", "stock": "after-separators"}
+    reads_pooler = True
 
     def score(self, output: Any) -> Tensor:
-        """One logit for each row of the base model's output."""
+        """One logit for each sequence of the base model's output."""
         return self.classifier(self.dropout(output.pooler_output))
 
     @can_return_tuple
@@ -120,10 +124,10 @@ class LongChoiceHead(LongHead):
 def span_loss(logits: Tensor, positions: Tensor, real: Tensor) -> Tensor:
     """Minus the log of the summed probability of an answer's occurrences, over real tokens only.
 
-    Positions that are negative, past the end or on padding are ignored, and so is a row that has no others.
+    Positions that are negative, past the end or on padding are ignored, and so is a sequence that has no others.
     """
     width = logits.shape[1]
-    positions = positions.to(logits.device).view(len(logits), -1)
+    positions, real = positions.to(logits.device).view(len(logits), -1), real.to(logits.device)
     slots = torch.where((positions >= 0) & (positions < width), positions, width)
     gold = real.new_zeros(len(logits), width + 1).scatter(1, slots, True)[:, :width] & real
     logits, lowest = logits.float(), torch.finfo(torch.float32).min

@@ -13,7 +13,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import get_device_states, set_device_states
 
 from .dropout import draws_places, dropout, places_to_drop, zero_
-from .plan import Tiles
+from .layout import Tiles
 
 # How many key elements are gathered at once. A CPU wants them in its caches; an accelerator wants few launches.
 CPU_ELEMENTS_PER_THREAD = 2**19
@@ -100,7 +100,7 @@ def gather_queries(tokens: Tensor, tiles: Tiles) -> Tensor:
 
 
 def scatter(output: Tensor, tiles: Tiles, result: Tensor) -> None:
-    """Write tiles' results into (tokens + 1, heads, head size). The last row takes those that are not needed."""
+    """Write tiles' results into (tokens + 1, heads, head size). The spare last token takes the unneeded ones."""
     output[tiles.queries] = result.transpose(1, 2).to(output.dtype)
 
 

@@ -1,33 +1,17 @@
-"""From the masks that a model takes to the signed mask that its layers get."""
+"""From the masks that a model takes to its signed mask and its positions."""
+
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
 from transformers.utils import logging
 
-from .plan import real_span
+from .layout import real_span
 
 logger = logging.get_logger("transformers.longconvert")
 
 QUESTION_LIMIT = 128
-
-# What `auto` and `stock` mean under each head. The stock rules are those of transformers' own Longformer.
-HEAD_RULES = {
-    "auto": {"question-answering": "question", "multiple-choice": "question", None: "ends"},
-    "stock": {
-        "question-answering": "before-separator",
-        "multiple-choice": "after-separators",
-        "sequence-classification": "first",
-        None: "none",
-    },
-}
-
-
-def global_rule(global_tokens: str, task: str | None, causal: bool = False) -> str:
-    """The rule that a `global_tokens` setting stands for under a head."""
-    if global_tokens not in HEAD_RULES:
-        return global_tokens
-    rules = HEAD_RULES[global_tokens]
-    return "none" if causal else rules.get(task, rules[None])
 
 
 def default_globals(rule: str, real: Tensor, input_ids: Tensor | None, separator_id: int | None) -> Tensor:
@@ -41,10 +25,11 @@ def default_globals(rule: str, real: Tensor, input_ids: Tensor | None, separator
     if rule == "ends":
         return first | last
     if input_ids is None or separator_id is None:
-        logger.warning_once(
-            "Finding the question takes `input_ids` and the separator's id, which conversion reads from the "
-            "tokenizer. Only the first and last tokens are global; pass `global_attention_mask` to mark the question."
-        )
+        if rule != "pair":  # Most of a classifier's inputs are single texts, for which nothing is amiss.
+            logger.warning_once(
+                "Finding the question takes `input_ids` and the separator's id, which conversion reads from the "
+                "tokenizer. Only the first and last tokens are global; pass `global_attention_mask` to mark it."
+            )
         return first | last
     separators = real & (input_ids == separator_id)
     before = real & (separators.long().cumsum(1) == 0)
@@ -53,7 +38,11 @@ def default_globals(rule: str, real: Tensor, input_ids: Tensor | None, separator
         return before & has_second_segment
     if rule == "after-separators":
         return real & (rank > before.sum(1, keepdim=True) + 2)
-    return first | last | (before & has_second_segment & (rank <= QUESTION_LIMIT))
+    segment = before
+    if rule == "pair":
+        after = real & ~before & ~separators
+        segment = torch.where(after.sum(1, keepdim=True) < before.sum(1, keepdim=True) - 1, after, before)
+    return first | last | (segment & has_second_segment & (segment.long().cumsum(1) <= QUESTION_LIMIT))
 
 
 def signed_mask(
@@ -104,7 +93,7 @@ def _check(shape: tuple[int, ...], mask: Tensor | None, global_mask: Tensor | No
 
 
 def check_length(real: Tensor, limit: int) -> None:
-    """Refuse a row longer than the model. Padding on either side does not count."""
+    """Refuse a sequence longer than the model. Padding on either side does not count."""
     if not torch.compiler.is_exporting() and real.shape[1] > limit:
         longest = int(real_span(real)[1].max())
         if longest > limit:
@@ -115,7 +104,16 @@ def check_length(real: Tensor, limit: int) -> None:
 
 
 def positions(real: Tensor) -> Tensor:
-    """Each token's distance from its row's first real token; 0 on the padding at either side."""
+    """Each token's distance from its sequence's first real token; 0 on the padding at either side."""
     start, length = real_span(real)
     distance = torch.arange(real.shape[1], device=real.device) - start[:, None]
     return torch.where((distance >= 0) & (distance < length[:, None]), distance, 0)
+
+
+def skipping_late_positions(places: Tensor, saved: Mapping[str, Any]) -> Tensor:
+    """Go from the end of `cycle_rows` straight to the new positions, and past the last of those to the cycle itself."""
+    first, last = saved["cycle_rows"]
+    steps = places - last - 1
+    new = saved["source_length"] + steps
+    again = first + steps % (last + 1 - first)
+    return torch.where(steps < 0, places, torch.where(new < saved["max_length"], new, again))

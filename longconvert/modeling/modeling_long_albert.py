@@ -9,8 +9,11 @@ from transformers.modeling_outputs import BaseModelOutput
 from transformers.models.albert import modeling_albert as stock
 
 from .attention import SparseSelfAttention
-from .base import LongConfig, LongEncoder, in_slices
+from .base import LongEncoder
+from .config import LongConfig
 from .heads import LongChoiceHead, LongLabelledHead, LongQuestionHead, LongSequenceHead
+from .layers import LongStack, in_slices
+from .layout import Layout
 
 
 class LongAlbertConfig(LongConfig, AlbertConfig):
@@ -24,8 +27,8 @@ class LongAlbertAttention(SparseSelfAttention):
         self.output_dropout = nn.Dropout(config.hidden_dropout_prob)
         self.LayerNorm = nn.LayerNorm(config.hidden_size, eps=config.layer_norm_eps)
 
-    def forward(
-        self, hidden_states: Tensor, attention_mask: Tensor | None = None, output_attentions: bool = False, **extra: Any
+    def forward(  # type: ignore[override]
+        self, hidden_states: Tensor, attention_mask: Layout, output_attentions: bool = False, **extra: Any
     ) -> tuple[Tensor, Tensor | None]:
         output, weights = self.attend(hidden_states, attention_mask, output_attentions, layer=extra["depth"])
         return self.LayerNorm(hidden_states + self.output_dropout(self.dense(output))), weights
@@ -41,19 +44,19 @@ class LongAlbertLayer(stock.AlbertLayer, GradientCheckpointingLayer):
         return in_slices(super().ff_chunk, attention_output)
 
 
-class LongAlbertTransformer(stock.AlbertTransformer):
+class LongAlbertTransformer(LongStack, stock.AlbertTransformer):
     def __init__(self, config: LongAlbertConfig) -> None:
         super().__init__(config)
         for group in self.albert_layer_groups:
             group.albert_layers = nn.ModuleList(LongAlbertLayer(config) for _ in group.albert_layers)
 
-    def forward(self, hidden_states: Tensor, attention_mask: Tensor, **kwargs: Any) -> BaseModelOutput:
-        hidden_states = self.embedding_hidden_mapping_in(hidden_states)
+    def run_layers(self, hidden: Tensor, layout: Layout, **kwargs: Any) -> BaseModelOutput:
+        hidden = self.embedding_hidden_mapping_in(hidden)
         layers_per_group = self.config.num_hidden_layers / self.config.num_hidden_groups
         for depth in range(self.config.num_hidden_layers):
             group = self.albert_layer_groups[int(depth / layers_per_group)]
-            hidden_states = group(hidden_states, attention_mask, depth=depth, **kwargs)
-        return BaseModelOutput(last_hidden_state=hidden_states)
+            hidden = group(hidden, layout, depth=depth, **kwargs)
+        return BaseModelOutput(last_hidden_state=hidden)
 
 
 class LongAlbertModel(LongEncoder, stock.AlbertModel):
@@ -62,9 +65,6 @@ class LongAlbertModel(LongEncoder, stock.AlbertModel):
 
     def make_sparse(self) -> None:
         self.encoder = LongAlbertTransformer(self.config)
-
-    def pool(self, hidden: Tensor) -> Tensor:
-        return self.pooler_activation(self.pooler(hidden[:, 0]))
 
 
 class LongAlbertForMaskedLM(LongLabelledHead, stock.AlbertForMaskedLM):

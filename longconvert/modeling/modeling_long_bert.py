@@ -1,12 +1,13 @@
 """BERT with sparse attention."""
 
-from torch import nn
 from transformers import BertConfig
 from transformers.models.bert import modeling_bert as stock
 
 from .attention import SparseSelfAttention
-from .base import LongBertStyleLayer, LongConfig, LongEncoder
+from .base import LongEncoder
+from .config import LongConfig
 from .heads import LongChoiceHead, LongLabelledHead, LongQuestionHead, LongSequenceHead
+from .layers import LongBertStyleLayer
 
 
 class LongBertConfig(LongConfig, BertConfig):
@@ -23,7 +24,7 @@ class LongBertModel(LongEncoder, stock.BertModel):
     _can_record_outputs = {"hidden_states": LongBertLayer, "attentions": SparseSelfAttention}
 
     def make_sparse(self) -> None:
-        self.encoder.layer = nn.ModuleList(LongBertLayer(self.config, i) for i in range(len(self.encoder.layer)))
+        self.encoder = LongBertLayer.stack(self.config)
 
 
 class LongBertForMaskedLM(LongLabelledHead, stock.BertForMaskedLM):

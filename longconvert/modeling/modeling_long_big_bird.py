@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from torch import Tensor, nn
 from transformers import BigBirdConfig
 from transformers.models.big_bird import modeling_big_bird as stock
 
 from .attention import SparseSelfAttention
-from .base import LongBertStyleLayer, LongConfig, LongEncoder
+from .base import LongEncoder
+from .config import LongConfig
 from .heads import LongChoiceHead, LongLabelledHead, LongQuestionHead, LongSequenceHead
+from .layers import LongBertStyleLayer
 
 
 class LongBigBirdConfig(LongConfig, BigBirdConfig):
@@ -29,10 +30,7 @@ class LongBigBirdModel(LongEncoder, stock.BigBirdModel):
     _can_record_outputs = {"hidden_states": LongBigBirdLayer, "attentions": SparseSelfAttention}
 
     def make_sparse(self) -> None:
-        self.encoder.layer = nn.ModuleList(LongBigBirdLayer(self.config, i) for i in range(len(self.encoder.layer)))
-
-    def pool(self, hidden: Tensor) -> Tensor:
-        return self.activation(self.pooler(hidden[:, 0]))
+        self.encoder = LongBigBirdLayer.stack(self.config)
 
 
 class LongBigBirdForMaskedLM(LongLabelledHead, stock.BigBirdForMaskedLM):

@@ -1,15 +1,16 @@
 """CamemBERT with sparse attention."""
 
-from torch import nn
 from transformers import CamembertConfig
 from transformers.models.camembert import modeling_camembert as stock
 
 from .attention import SparseSelfAttention
-from .base import LongBertStyleLayer, LongEncoder, PaddingRowConfig
+from .base import LongEncoder
+from .config import PaddingPositionConfig
 from .heads import LongChoiceHead, LongLabelledHead, LongQuestionHead, LongSequenceHead
+from .layers import LongBertStyleLayer
 
 
-class LongCamembertConfig(PaddingRowConfig, CamembertConfig):
+class LongCamembertConfig(PaddingPositionConfig, CamembertConfig):
     model_type = "long-camembert"
 
 
@@ -23,7 +24,7 @@ class LongCamembertModel(LongEncoder, stock.CamembertModel):
     _can_record_outputs = {"hidden_states": LongCamembertLayer, "attentions": SparseSelfAttention}
 
     def make_sparse(self) -> None:
-        self.encoder.layer = nn.ModuleList(LongCamembertLayer(self.config, i) for i in range(len(self.encoder.layer)))
+        self.encoder = LongCamembertLayer.stack(self.config)
 
 
 class LongCamembertForMaskedLM(LongLabelledHead, stock.CamembertForMaskedLM):

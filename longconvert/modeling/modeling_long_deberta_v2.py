@@ -10,9 +10,12 @@ from transformers.modeling_outputs import BaseModelOutput
 from transformers.models.deberta_v2 import modeling_deberta_v2 as stock
 
 from .attention import SparseSelfAttention
-from .base import LongConfig, LongEncoder
+from .base import LongEncoder
+from .config import LongConfig
 from .heads import LongChoiceHead, LongLabelledHead, LongQuestionHead, LongSequenceHead
 from .kernel import RelativeBias
+from .layers import LongStack
+from .layout import Layout
 
 
 class LongDebertaV2Config(LongConfig, DebertaV2Config):
@@ -20,13 +23,13 @@ class LongDebertaV2Config(LongConfig, DebertaV2Config):
 
 
 def disentangled_bias(
-    query: Tensor, key: Tensor, distance: Tensor, *tables: Tensor, terms: list[str], rows: Tensor
+    query: Tensor, key: Tensor, distance: Tensor, *tables: Tensor, terms: list[str], buckets: Tensor
 ) -> Tensor:
-    """Content-to-position and position-to-content scores. Each table is (heads, relative rows, head size)."""
-    reach = rows.shape[0] // 2
-    row = rows[reach - distance.clamp(-reach, reach)][:, None].expand(-1, query.shape[1], -1, -1)
+    """Content-to-position and position-to-content scores. Each table is (heads, buckets, head size)."""
+    reach = buckets.shape[0] // 2
+    bucket = buckets[reach - distance.clamp(-reach, reach)][:, None].expand(-1, query.shape[1], -1, -1)
     scores = [
-        (query @ table.mT).gather(3, row) if term == "c2p" else (table @ key.mT).gather(2, row)
+        (query @ table.mT).gather(3, bucket) if term == "c2p" else (table @ key.mT).gather(2, bucket)
         for term, table in zip(terms, tables, strict=True)
     ]
     return sum(scores[1:], scores[0])
@@ -34,7 +37,7 @@ def disentangled_bias(
 
 class LongDebertaV2Attention(SparseSelfAttention):
     projection_names = ("query_proj", "key_proj", "value_proj")
-    tile_size = 256  # Each tile scores its keys against every relative row, so fewer tiles cost less.
+    tile_size = 256  # Each tile scores its keys against every bucket, so fewer tiles cost less.
 
     def __init__(self, config: LongDebertaV2Config, layer_idx: int) -> None:
         super().__init__(config, layer_idx)
@@ -52,7 +55,7 @@ class LongDebertaV2Attention(SparseSelfAttention):
     def forward(  # type: ignore[override]
         self,
         hidden_states: Tensor,
-        attention_mask: Tensor,
+        attention_mask: Layout,
         output_attentions: bool,
         relative_pos: Tensor,
         rel_embeddings: Tensor,
@@ -62,8 +65,8 @@ class LongDebertaV2Attention(SparseSelfAttention):
         if self.terms:
             embeddings = self.pos_dropout(rel_embeddings)
             projected = (getattr(self, self.term_projections[term])(embeddings) for term in self.terms)
-            tables = tuple(self._by_head(table).transpose(0, 1) * self.scaling for table in projected)
-            relative = RelativeBias(partial(disentangled_bias, terms=self.terms, rows=relative_pos), tables)
+            tables = tuple(self.by_head(table).transpose(0, 1) * self.scaling for table in projected)
+            relative = RelativeBias(partial(disentangled_bias, terms=self.terms, buckets=relative_pos), tables)
         return self.attend(hidden_states, attention_mask, output_attentions, relative)
 
 
@@ -72,40 +75,34 @@ class LongDebertaV2Embeddings(stock.DebertaV2Embeddings):
         return super().forward(mask=mask[:, 0, 0] >= 0, **inputs)
 
 
-class LongDebertaV2Encoder(stock.DebertaV2Encoder):
+class LongDebertaV2Encoder(LongStack, stock.DebertaV2Encoder):
     def __init__(self, config: LongDebertaV2Config) -> None:
         super().__init__(config)
+        self.config = config
         for index, layer in enumerate(self.layer):
             layer.attention.self = LongDebertaV2Attention(config, index)
-        self.rows = self._relative_rows() if self.relative_attention else [0]
+        self.buckets = self._distance_buckets() if self.relative_attention else [0]
 
-    def _relative_rows(self) -> list[int]:
-        """The row of the relative embeddings for each distance, far enough to reach the outermost rows."""
+    def _distance_buckets(self) -> list[int]:
+        """The bucket of each distance, far enough to reach the outermost buckets."""
         reach, span = 2 * self.max_relative_positions, self.rel_embeddings.num_embeddings // 2
         with torch.device("cpu"):
-            rows = torch.arange(-reach, reach + 1)
+            buckets = torch.arange(-reach, reach + 1)
             if self.position_buckets > 0:
-                rows = stock.make_log_bucket_position(rows, self.position_buckets, self.max_relative_positions)
-        return (rows.long() + span).clamp(0, 2 * span - 1).tolist()
+                buckets = stock.make_log_bucket_position(buckets, self.position_buckets, self.max_relative_positions)
+        return (buckets.long() + span).clamp(0, 2 * span - 1).tolist()
 
-    def forward(
-        self,
-        hidden_states: Tensor,
-        attention_mask: Tensor,
-        output_attentions: bool = False,
-        return_dict: bool = True,
-        **_: Any,
-    ) -> Any:
-        rows, embeddings = torch.tensor(self.rows, device=hidden_states.device), self.get_rel_embedding()
-        states, maps = [hidden_states], []
+    def run_layers(self, hidden: Tensor, layout: Layout, **kwargs: Any) -> BaseModelOutput:
+        buckets, embeddings = torch.tensor(self.buckets, device=hidden.device), self.get_rel_embedding()
+        states, maps, with_maps = [hidden], [], kwargs.get("output_attentions", False)
         for index, layer in enumerate(self.layer):
-            output, weights = layer(states[-1], attention_mask, None, rows, embeddings, output_attentions)
+            output, weights = layer(states[-1], layout, None, buckets, embeddings, with_maps)
             if index == 0 and self.conv is not None:
-                output = self.conv(hidden_states, output, (attention_mask[:, 0, 0] >= 0).long())
+                output = self.conv(hidden, output, layout.real.long())
             states.append(output)
             maps.append(weights)
-        result = BaseModelOutput(states[-1], tuple(states), tuple(maps) if output_attentions else None)
-        return result if return_dict else result.to_tuple()
+        states[-1] = layout.with_first_token_in_front(states[-1])  # The stock model takes its output from these.
+        return BaseModelOutput(states[-1], tuple(states), tuple(maps) if with_maps else None)
 
 
 class LongDebertaV2Model(LongEncoder, stock.DebertaV2Model):

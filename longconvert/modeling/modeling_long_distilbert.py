@@ -7,8 +7,10 @@ from transformers import DistilBertConfig
 from transformers.models.distilbert import modeling_distilbert as stock
 
 from .attention import SparseSelfAttention
-from .base import LongConfig, LongEncoder, in_slices
+from .base import LongEncoder
+from .config import LongConfig
 from .heads import LongChoiceHead, LongLabelledHead, LongQuestionHead, LongSequenceHead
+from .layers import PlainStack, in_slices
 
 
 class LongDistilBertConfig(LongConfig, DistilBertConfig):
@@ -38,9 +40,11 @@ class LongDistilBertModel(LongEncoder, stock.DistilBertModel):
     _can_record_outputs = {"hidden_states": stock.TransformerBlock, "attentions": SparseSelfAttention}
 
     def make_sparse(self) -> None:
-        for index, layer in enumerate(self.transformer.layer):
+        layers = [stock.TransformerBlock(self.config) for _ in range(self.config.n_layers)]
+        for index, layer in enumerate(layers):
             layer.attention = LongDistilBertAttention(self.config, index)
             layer.ffn = LongDistilBertFeedForward(self.config)
+        self.transformer = PlainStack(self.config, layers)
 
 
 class LongDistilBertForMaskedLM(LongLabelledHead, stock.DistilBertForMaskedLM):

@@ -2,13 +2,15 @@
 
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import ElectraConfig
 from transformers.models.electra import modeling_electra as stock
 
 from .attention import SparseSelfAttention
-from .base import LongBertStyleLayer, LongConfig, LongEncoder
+from .base import LongEncoder
+from .config import LongConfig
 from .heads import LongChoiceHead, LongLabelledHead, LongQuestionHead, LongSequenceHead
+from .layers import LongBertStyleLayer
 
 
 class LongElectraConfig(LongConfig, ElectraConfig):
@@ -25,7 +27,7 @@ class LongElectraModel(LongEncoder, stock.ElectraModel):
     _can_record_outputs = {"hidden_states": LongElectraLayer, "attentions": SparseSelfAttention}
 
     def make_sparse(self) -> None:
-        self.encoder.layer = nn.ModuleList(LongElectraLayer(self.config, i) for i in range(len(self.encoder.layer)))
+        self.encoder = LongElectraLayer.stack(self.config)
 
 
 class LongElectraForMaskedLM(LongLabelledHead, stock.ElectraForMaskedLM):

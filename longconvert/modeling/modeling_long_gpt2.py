@@ -8,17 +8,19 @@ from transformers import GPT2Config
 from transformers.models.gpt2 import modeling_gpt2 as stock
 from transformers.pytorch_utils import Conv1D
 
-from .attention import Projected, SparseSelfAttention
-from .base import LongConfig, LongPreTrainedModel, with_plan
+from .attention import SparseSelfAttention
+from .base import LongPreTrainedModel
+from .config import LongConfig
 from .heads import LongHead
+from .layout import Layout, make_layout
 from .masks import positions
-from .settings import Settings
 
 
 class LongGPT2Config(LongConfig, GPT2Config):
     model_type = "long-gpt2"
     heads = ("CausalLM",)
     renamed_heads = {"CausalLM": "LMHeadModel"}
+    required_settings = {"causal": True, "global_projections": False}
 
 
 def given_cache(kwargs: dict[str, Any]) -> Any:
@@ -32,7 +34,7 @@ class LongGPT2Attention(SparseSelfAttention):
     dropout_field = "attn_pdrop"
 
     def __init__(self, config: LongGPT2Config, layer_idx: int) -> None:
-        super().__init__(config, layer_idx, causal=True, global_projections=False)
+        super().__init__(config, layer_idx)
         self.scaling = self.scaling if config.scale_attn_weights else 1.0
         if config.scale_attn_by_inverse_layer_idx:
             self.scaling /= layer_idx + 1
@@ -40,17 +42,17 @@ class LongGPT2Attention(SparseSelfAttention):
         self.c_proj = Conv1D(config.n_embd, config.n_embd)
         self.resid_dropout = nn.Dropout(config.resid_pdrop)
 
-    def project(self, hidden: Tensor, cache: Any = None) -> Projected:
+    def project(self, hidden: Tensor, cache: Any = None) -> tuple[Tensor, ...]:
         query, key, value = self.c_attn(hidden).unflatten(-1, (3, self.num_heads, self.head_size)).unbind(2)
         if cache is not None:
             cached = cache.update(key.transpose(1, 2), value.transpose(1, 2), self.layer_idx)
             key, value = (states[:, :, : cache.get_seq_length(self.layer_idx)].transpose(1, 2) for states in cached)
-        return self._by_head(query).contiguous(), self._by_head(key).contiguous(), self._by_head(value).contiguous()
+        return tuple(self.by_head(states).contiguous() for states in (query, key, value))
 
     def forward(  # type: ignore[override]
-        self, hidden_states: Tensor, attention_mask: Tensor, attention_maps: bool = False, **kwargs: Any
+        self, hidden_states: Tensor, *, layout: Layout, attention_maps: bool = False, **kwargs: Any
     ) -> tuple[Tensor, Tensor | None]:
-        output, weights = self.attend(hidden_states, attention_mask, attention_maps, cache=given_cache(kwargs))
+        output, weights = self.attend(hidden_states, layout, attention_maps, cache=given_cache(kwargs))
         return self.resid_dropout(self.c_proj(output)), weights
 
 
@@ -60,7 +62,6 @@ class LongGPT2Model(LongPreTrainedModel, stock.GPT2Model):
 
     def __init__(self, config: LongGPT2Config) -> None:
         super().__init__(config)
-        Settings.from_saved(config.longconvert).check_shape(config.n_layer, config.n_head)
         for index, block in enumerate(self.h):
             block.attn = LongGPT2Attention(config, index)
         self.post_init()
@@ -83,7 +84,8 @@ class LongGPT2Model(LongPreTrainedModel, stock.GPT2Model):
             position_ids = positions(mask[:, 0, 0] >= 0)[:, past:]
         return super().forward(
             input_ids,
-            attention_mask=with_plan(mask, past),
+            attention_mask=mask,
+            layout=make_layout(mask, self.config, past),
             position_ids=position_ids,
             inputs_embeds=inputs_embeds,
             # The stock model keeps `output_attentions` from its layers.

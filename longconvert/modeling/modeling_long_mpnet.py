@@ -9,9 +9,12 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.models.mpnet import modeling_mpnet as stock
 
 from .attention import SparseSelfAttention
-from .base import LongConfig, LongEncoder
+from .base import LongEncoder
+from .config import LongConfig
 from .heads import LongChoiceHead, LongLabelledHead, LongQuestionHead, LongSequenceHead
 from .kernel import RelativeBias
+from .layers import LongStack
+from .layout import Layout
 
 MAX_DISTANCE = 128  # MPNet puts all greater distances in one bucket a side.
 
@@ -20,7 +23,7 @@ class LongMPNetConfig(LongConfig, MPNetConfig):
     model_type = "long-mpnet"
 
     @classmethod
-    def reserved_rows(cls, config: PreTrainedConfig) -> int:
+    def position_offset(cls, config: PreTrainedConfig) -> int:
         return 2
 
 
@@ -37,7 +40,7 @@ class LongMPNetAttention(SparseSelfAttention):
         self.o = nn.Linear(config.hidden_size, config.hidden_size)
 
     def forward(  # type: ignore[override]
-        self, hidden_states: Tensor, attention_mask: Tensor, position_bias: Tensor, output_attentions: bool = False
+        self, hidden_states: Tensor, attention_mask: Layout, position_bias: Tensor, output_attentions: bool = False
     ) -> tuple[Tensor, Tensor | None]:
         relative = RelativeBias(distance_bias, (position_bias,))
         output, weights = self.attend(hidden_states, attention_mask, output_attentions, relative)
@@ -50,12 +53,15 @@ class LongMPNetLayer(stock.MPNetLayer, GradientCheckpointingLayer):
         self.attention.attn = LongMPNetAttention(config, layer_idx)
 
 
-class LongMPNetEncoder(stock.MPNetEncoder):
+class LongMPNetEncoder(LongStack, stock.MPNetEncoder):
     def __init__(self, config: LongMPNetConfig) -> None:
         super().__init__(config)
         self.layer = nn.ModuleList(LongMPNetLayer(config, index) for index in range(config.num_hidden_layers))
         distances = torch.arange(-MAX_DISTANCE, MAX_DISTANCE + 1, device="cpu")
         self.buckets = self.relative_position_bucket(distances).tolist()
+
+    def run_layers(self, hidden: Tensor, layout: Layout, **kwargs: Any) -> Any:
+        return stock.MPNetEncoder.forward(self, hidden, layout, **kwargs)
 
     def compute_position_bias(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         """The bias of each head at each distance, in the place of the stock model's tokens x tokens."""

@@ -1,15 +1,16 @@
 """RoBERTa with sparse attention."""
 
-from torch import nn
 from transformers import RobertaConfig
 from transformers.models.roberta import modeling_roberta as stock
 
 from .attention import SparseSelfAttention
-from .base import LongBertStyleLayer, LongEncoder, PaddingRowConfig
+from .base import LongEncoder
+from .config import PaddingPositionConfig
 from .heads import LongChoiceHead, LongLabelledHead, LongQuestionHead, LongSequenceHead
+from .layers import LongBertStyleLayer
 
 
-class LongRobertaConfig(PaddingRowConfig, RobertaConfig):
+class LongRobertaConfig(PaddingPositionConfig, RobertaConfig):
     model_type = "long-roberta"
 
 
@@ -23,7 +24,7 @@ class LongRobertaModel(LongEncoder, stock.RobertaModel):
     _can_record_outputs = {"hidden_states": LongRobertaLayer, "attentions": SparseSelfAttention}
 
     def make_sparse(self) -> None:
-        self.encoder.layer = nn.ModuleList(LongRobertaLayer(self.config, i) for i in range(len(self.encoder.layer)))
+        self.encoder = LongRobertaLayer.stack(self.config)
 
 
 class LongRobertaForMaskedLM(LongLabelledHead, stock.RobertaForMaskedLM):

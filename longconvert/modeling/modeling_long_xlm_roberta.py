@@ -1,15 +1,16 @@
 """XLM-RoBERTa with sparse attention."""
 
-from torch import nn
 from transformers import XLMRobertaConfig
 from transformers.models.xlm_roberta import modeling_xlm_roberta as stock
 
 from .attention import SparseSelfAttention
-from .base import LongBertStyleLayer, LongEncoder, PaddingRowConfig
+from .base import LongEncoder
+from .config import PaddingPositionConfig
 from .heads import LongChoiceHead, LongLabelledHead, LongQuestionHead, LongSequenceHead
+from .layers import LongBertStyleLayer
 
 
-class LongXLMRobertaConfig(PaddingRowConfig, XLMRobertaConfig):
+class LongXLMRobertaConfig(PaddingPositionConfig, XLMRobertaConfig):
     model_type = "long-xlm-roberta"
 
 
@@ -23,7 +24,7 @@ class LongXLMRobertaModel(LongEncoder, stock.XLMRobertaModel):
     _can_record_outputs = {"hidden_states": LongXLMRobertaLayer, "attentions": SparseSelfAttention}
 
     def make_sparse(self) -> None:
-        self.encoder.layer = nn.ModuleList(LongXLMRobertaLayer(self.config, i) for i in range(len(self.encoder.layer)))
+        self.encoder = LongXLMRobertaLayer.stack(self.config)
 
 
 class LongXLMRobertaForMaskedLM(LongLabelledHead, stock.XLMRobertaForMaskedLM):

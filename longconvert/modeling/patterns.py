@@ -1,6 +1,6 @@
 """Which keys a query sees. One definition gives the fast path's plan, the FlexAttention mask and the picture.
 
-Positions count from a row's first real token, and `length` is the row's own length. Global tokens and padding
+Positions count from a sequence's first real token, and `length` is its own length. Global tokens and padding
 depend on the input, so they are the plan's business and not a pattern's.
 """
 
@@ -29,7 +29,7 @@ class Pattern(ABC):
     def candidates(self, queries: Tensor, length: Tensor, stride: int) -> Tensor:
         """For tiles of queries (batch, tiles, size), every key that any of them sees: (batch, tiles, keys).
 
-        Repeats and positions outside the row are harmless.
+        Repeats and positions outside the sequence are harmless.
         """
 
     def is_random(self, query: Tensor, key: Tensor, length: Tensor) -> Tensor | None:
@@ -189,7 +189,7 @@ def largest(counts: Tensor) -> int:
 
 
 def head_pattern(settings: Settings, layer: int, head: int) -> Pattern:
-    """The pattern of one head on a long row, before a causal model hides what follows."""
+    """The pattern of one head on a long sequence, before a causal model hides what follows."""
     if settings.attention in ("full", "linear"):
         return Full()
     reach, dilation = settings.window_of(layer) // 2, settings.dilation_of(layer, head)

@@ -6,12 +6,13 @@ from torch import Tensor, nn
 from transformers import PreTrainedConfig
 
 from .attention import SparseSelfAttention
-from .base import LongConfig, LongPreTrainedModel, with_attention_flag, with_plan
+from .base import LongPreTrainedModel, with_attention_flag
+from .config import LongConfig
 from .heads import LongHead
+from .layout import Layout, make_layout
 from .masks import positions
-from .settings import Settings
 
-RESERVED_ROWS = 2
+POSITION_OFFSET = 2
 
 
 class LongSeq2SeqConfig(LongConfig):
@@ -29,8 +30,10 @@ class LongSeq2SeqAttention(SparseSelfAttention):
         super().__init__(config, layer_idx)
         self.out_proj = nn.Linear(config.d_model, config.d_model)
 
-    def forward(self, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor | None]:
-        output, weights = super().forward(*args, **kwargs)
+    def forward(  # type: ignore[override]
+        self, hidden_states: Tensor, *, layout: Layout, output_attentions: bool = False, **_: Any
+    ) -> tuple[Tensor, Tensor | None]:
+        output, weights = self.attend(hidden_states, layout, output_attentions)
         return self.out_proj(output), weights
 
 
@@ -40,16 +43,15 @@ class AddedPositions(nn.Embedding):
     def forward(self, tokens: Tensor, position_ids: Tensor | None = None) -> Tensor:
         if position_ids is None:
             return self.weight.new_zeros(())
-        return super().forward(position_ids + RESERVED_ROWS)
+        return super().forward(position_ids + POSITION_OFFSET)
 
 
 class LongSeq2SeqEncoder(LongPreTrainedModel):
     def __init__(self, config: PreTrainedConfig) -> None:
         super().__init__(config)
-        settings = Settings.from_saved(config.longconvert)
-        settings.check_shape(config.encoder_layers, config.encoder_attention_heads)
+        settings = config.current_settings()
         self.max_source_positions = settings.max_length
-        self.embed_positions = AddedPositions(settings.max_length + RESERVED_ROWS, config.d_model)
+        self.embed_positions = AddedPositions(settings.max_length + POSITION_OFFSET, config.d_model)
         for index, layer in enumerate(self.layers):
             layer.self_attn = LongSeq2SeqAttention(config, index)
         self.post_init()
@@ -66,7 +68,9 @@ class LongSeq2SeqEncoder(LongPreTrainedModel):
         embeds = self.embed_tokens(input_ids) if inputs_embeds is None else inputs_embeds
         embeds = embeds + self.embed_positions(embeds, position_ids=positions(mask[:, 0, 0] >= 0))
         kwargs = with_attention_flag(self.config, kwargs)
-        return super().forward(inputs_embeds=embeds, attention_mask=with_plan(mask), **kwargs)
+        return super().forward(
+            inputs_embeds=embeds, attention_mask=mask, layout=make_layout(mask, self.config), **kwargs
+        )
 
 
 class LongSeq2SeqModel(LongPreTrainedModel):

@@ -2,66 +2,118 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# What else the config keeps beside the settings.
+FACTS = ("format_version", "source_length", "separator_id", "knows_no_answer", "calibration")
 LENGTH_LIMIT = 262_144
-
-CHOICES = {
-    "attention": ("longformer", "bigbird", "full", "linear"),
-    "window_shape": ("sliding", "blocks", "sliding+dilated"),
-    "global_tokens": ("auto", "none", "first", "ends", "question", "stock"),
-    "positions": ("cycle", "copy", "interpolate", "hierarchical"),
-}
-RANGES = {
-    "max_length": (1, LENGTH_LIMIT),
-    "block_size": (1, 4096),
-    "random_blocks": (0, 64),
-    "pattern_seed": (0, 2**31 - 1),
-    "sink_tokens": (0, 4096),
-    "cycle_fade": (0, LENGTH_LIMIT),
-    "dense_up_to": (0, LENGTH_LIMIT),
-}
 DILATION_LIMIT = 256
 CONTRAST_LIMIT = 4
 
 
+def setting(default: Any, help: str, *, since: int = 1, **rules: Any) -> Any:
+    """A field with its help, the format version that brought it, and its `choices` or its `limits`."""
+    return field(default=default, metadata={"help": help, "since": since, **rules})
+
+
 @dataclass(frozen=True)
 class Settings:
-    """How a model attends and how its position table grew. Validates itself."""
+    """How a model attends and how its position embeddings were extended. Validates itself.
 
-    max_length: int = 4096
-    attention: str = "longformer"
-    window: int | list[int] = 512
-    dilation: int | list[int | list[int]] = 1
-    window_shape: str = "sliding"
-    causal: bool = False
-    sink_tokens: int = 0
-    block_size: int = 64
-    random_blocks: int = 3
-    random_bias: float = 0.0
-    pattern_seed: int = 0
-    global_tokens: str = "auto"
-    global_projections: bool = True
-    positions: str = "cycle"
-    cycle_rows: list[int] | None = None
-    cycle_fade: int = 0
-    cycle_contrast: float = 1.0
-    skip_late_rows: bool = False
-    dense_up_to: int = 0
+    The defaults here are those of a config that lacks a setting, and so never change. `convert` chooses its own.
+    """
+
+    max_length: int = setting(
+        4096, "The longest input, in tokens. By default 4096; at most 262144.", limits=(1, LENGTH_LIMIT)
+    )
+    attention: str = setting(
+        "longformer",
+        "The attention pattern: longformer (the default), bigbird, full or linear.",
+        choices=("longformer", "bigbird", "full", "linear"),
+    )
+    window: int | list[int] = setting(
+        512,
+        "How many neighbours a token attends to, both sides together. An even number, or one for each layer. By "
+        "default 512, or 768 where the source's positions allow it.",
+    )
+    dilation: int | list[int | list[int]] = setting(
+        1,
+        "Attend to every d-th token, so that the window reaches d times as far. One number, one for each layer, or "
+        "a JSON list by layer and head. By default 1.",
+    )
+    window_shape: str = setting(
+        "sliding",
+        "sliding (the default) centres the window on each token, blocks aligns it to blocks of half its size, and "
+        "sliding+dilated joins a plain and a dilated window.",
+        choices=("sliding", "blocks", "sliding+dilated"),
+    )
+    causal: bool = setting(False, "Let no token attend to a later one. By default only for a decoder such as GPT-2.")
+    sink_tokens: int = setting(
+        0, "How many of the first tokens every token attends to. By default 0, or 4 if causal.", limits=(0, 4096)
+    )
+    block_size: int = setting(64, "The tokens in one of BigBird's blocks. By default 64.", limits=(1, 4096))
+    random_blocks: int = setting(
+        3, "How many random blocks each BigBird block attends to. By default 3.", limits=(0, 64)
+    )
+    random_bias: float = setting(
+        0.0, "Added to the attention scores of BigBird's random blocks; below 0 weakens them. By default -4."
+    )
+    pattern_seed: int = setting(0, "The seed that picks BigBird's random blocks. By default 0.", limits=(0, 2**31 - 1))
+    global_tokens: str = setting(
+        "auto",
+        "Which tokens are global, so that they attend to all tokens and all attend to them: auto (the default, "
+        "chosen by head), none, first, ends (first and last), question (the ends and the first segment) or stock "
+        "(as Transformers' Longformer).",
+        choices=("auto", "none", "first", "ends", "question", "stock"),
+    )
+    global_pairs: bool = setting(
+        False,
+        "In a classifier or reranker, also make the shorter text of a pair global under auto. On by default.",
+        since=2,
+    )
+    global_projections: bool = setting(
+        True, "Give global tokens their own query, key and value weights, as Longformer does. On by default."
+    )
+    positions: str = setting(
+        "cycle",
+        "How the new position embeddings are made from the source's: cycle (the default) repeats a middle range, copy "
+        "repeats them all, interpolate stretches them, and hierarchical mixes pairs of them.",
+        choices=("cycle", "copy", "interpolate", "hierarchical"),
+    )
+    cycle_rows: list[int] | None = setting(
+        None, "The first and the last of the source's positions that cycle repeats, as in 64,383. By default by head."
+    )
+    cycle_fade: int = setting(
+        0, "Over how many positions each repeat blends into the next. By default by head.", limits=(0, LENGTH_LIMIT)
+    )
+    cycle_contrast: float = setting(
+        1.0, "Multiplies the differences between neighbouring repeated positions; 1 keeps them. By default by head."
+    )
+    skip_late_rows: bool = setting(
+        False,
+        "On long inputs, skip the source's positions after the repeated range, which fine-tuning rarely trained. On "
+        "by default for a fine-tuned encoder.",
+    )
+    dense_up_to: int = setting(
+        0,
+        "Inputs of up to this many tokens, padding aside, use full attention and so give the source's output. By "
+        "default the source's limit.",
+        limits=(0, LENGTH_LIMIT),
+    )
 
     def __post_init__(self) -> None:
         for name in ("window", "dilation", "cycle_rows"):
             object.__setattr__(self, name, _as_lists(getattr(self, name)))
-        for name, choices in CHOICES.items():
-            if getattr(self, name) not in choices:
-                raise ValueError(f"{name} must be one of {', '.join(choices)}; got {getattr(self, name)!r}.")
-        for name, (low, high) in RANGES.items():
-            _check_integer(name, getattr(self, name), low, high)
-        for name in ("causal", "global_projections", "skip_late_rows"):
-            if not isinstance(getattr(self, name), bool):
-                raise ValueError(f"{name} must be true or false; got {getattr(self, name)!r}.")
+        for own in fields(self):
+            value, choices = getattr(self, own.name), own.metadata.get("choices")
+            if choices and value not in choices:
+                raise ValueError(f"{own.name} must be one of {', '.join(choices)}; got {value!r}.")
+            if limits := own.metadata.get("limits"):
+                _check_integer(own.name, value, *limits)
+            if own.type is bool and not isinstance(value, bool):
+                raise ValueError(f"{own.name} must be true or false; got {value!r}.")
         if not isinstance(self.random_bias, int | float) or not math.isfinite(self.random_bias):
             raise ValueError(f"random_bias must be a finite number; got {self.random_bias!r}.")
         if not isinstance(self.cycle_contrast, int | float) or not 0 < self.cycle_contrast <= CONTRAST_LIMIT:
@@ -77,16 +129,21 @@ class Settings:
         dilations = [step for layer in _each(self.dilation) for step in _each(layer)]
         for step in dilations:
             _check_integer("dilation", step, 1, DILATION_LIMIT)
-        rows = self.cycle_rows
-        if rows is not None and not (
-            isinstance(rows, list) and [type(row) for row in rows] == [int, int] and 0 <= rows[0] <= rows[1]
-        ):
-            raise ValueError(f"cycle_rows must be a first and a last row, such as 64,383; got {rows!r}.")
-        if self.cycle_fade and not (rows and self.cycle_fade <= min(rows[0], rows[1] + 1 - rows[0])):
-            raise ValueError(
-                f"cycle_fade={self.cycle_fade} needs as many rows both before and within cycle_rows, which is {rows}."
-            )
+        self._check_cycle()
         self._check_combination(dilated=any(step > 1 for step in dilations))
+
+    def _check_cycle(self) -> None:
+        cycle = self.cycle_rows
+        if cycle is not None and not (
+            isinstance(cycle, list) and [type(end) for end in cycle] == [int, int] and 0 <= cycle[0] <= cycle[1]
+        ):
+            raise ValueError(f"cycle_rows must be a first and a last position, such as 64,383; got {cycle!r}.")
+        most = min(cycle[0], cycle[1] + 1 - cycle[0]) if cycle else 0
+        if self.cycle_fade > most:
+            raise ValueError(
+                f"cycle_fade must be from 0 to {most}, since it needs as many positions both before and within "
+                f"cycle_rows, which is {cycle}; got {self.cycle_fade}."
+            )
 
     def _check_combination(self, dilated: bool) -> None:
         if self.attention != "longformer" and (dilated or self.window_shape != "sliding"):
@@ -103,7 +160,7 @@ class Settings:
         if self.skip_late_rows and (self.causal or not self.cycle_rows):
             raise ValueError("skip_late_rows needs cycle_rows, and a model that is not causal.")
         if self.attention == "linear" and (self.dense_up_to or self.sink_tokens):
-            raise ValueError("linear attention reads every row the same way: use dense_up_to=0 and sink_tokens=0.")
+            raise ValueError("linear attention reads every input the same way: use dense_up_to=0 and sink_tokens=0.")
 
     def check_shape(self, layers: int, heads: int) -> None:
         """Check the values that are given by layer or by head against a model's size."""
@@ -126,12 +183,18 @@ class Settings:
         steps = self.dilation[layer] if isinstance(self.dilation, list) else self.dilation
         return steps[head] if isinstance(steps, list) else steps
 
+    @property
+    def format_version(self) -> int:
+        """The oldest format that holds these settings."""
+        changed = (own for own in fields(self) if getattr(self, own.name) != own.default)
+        return max((own.metadata["since"] for own in changed), default=1)
+
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
     def names(cls) -> list[str]:
-        return [field.name for field in fields(cls)]
+        return [own.name for own in fields(cls)]
 
     @classmethod
     def given(cls, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -144,12 +207,23 @@ class Settings:
     def from_saved(cls, saved: Mapping[str, Any]) -> "Settings":
         """Read the `longconvert` entry of a config, which also holds facts that are not settings."""
         version = saved.get("format_version", FORMAT_VERSION)
-        if version != FORMAT_VERSION:
+        if version not in range(1, FORMAT_VERSION + 1):
             raise ValueError(
-                f"This checkpoint has format version {version!r} and this code reads version {FORMAT_VERSION}; "
+                f"This checkpoint has format version {version!r} and this code reads up to version {FORMAT_VERSION}; "
                 "upgrade longconvert."
             )
+        if unknown := sorted(saved.keys() - {*cls.names(), *FACTS}):
+            raise ValueError(
+                f"The config's `longconvert` has the unknown setting {', '.join(unknown)}; correct it, or upgrade "
+                "longconvert if a later release wrote it."
+            )
         return cls(**{name: saved[name] for name in cls.names() if name in saved})
+
+
+def completed(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """A config's `longconvert` entry, checked, with every setting and the format version that they need."""
+    settings = Settings.from_saved(saved)
+    return {**saved, **settings.to_dict(), "format_version": settings.format_version}
 
 
 def _as_lists(value: Any) -> Any:

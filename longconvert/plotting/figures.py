@@ -7,19 +7,29 @@ from typing import Any
 import torch
 
 from ..checkpoints import Checkpoint
-from ..conversion.recipe import CAUSAL_DEFAULTS, resolve_settings
+from ..conversion.settings import CAUSAL_DEFAULTS, resolve_settings
 from ..data.files import read_text
 from ..extras import require
 from ..folders import PathLike, check_output_file
-from ..modeling.masks import default_globals, global_rule
+from ..modeling.base import LongPreTrainedModel
+from ..modeling.masks import default_globals
 from ..modeling.patterns import Full, Prefix, RandomBlocks, Window, head_pattern
 from ..modeling.settings import Settings
+from ..options import with_keywords
+from ..reports import Report
 from .grids import Grid, pattern_grid, weights_grid
 
 LONGEST = 65_536
 FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
 
 
+class PlotReport(Report):
+    output: str
+    length: int
+    patterns: list[dict[str, Any]]
+
+
+@with_keywords(Settings, unset=True)
 def plot(
     model: PathLike | None = None,
     output: PathLike = "pattern.png",
@@ -29,8 +39,10 @@ def plot(
     file: PathLike | None = None,
     layer: int = 0,
     head: int = 0,
+    revision: str | None = None,
+    encoding: str | None = None,
     **settings: Any,
-) -> dict[str, Any]:
+) -> PlotReport:
     """Draw a pattern, the usual patterns side by side, or real attention weights, and return their counts.
 
     Args:
@@ -41,10 +53,12 @@ def plot(
         file: A text on which to draw the model's real attention weights.
         layer: The layer, from 0.
         head: The head, from 0.
-        **settings: As for `convert`; they override the model's.
+        revision: The revision of `model` on the Hub.
+        encoding: The encoding of `file`. By default it is detected.
+        **settings: They override the model's.
     """
     path = check_picture(output, [file] if file else [])
-    checkpoint = None if model is None else Checkpoint(model)
+    checkpoint = None if model is None else Checkpoint(model, revision)
     given = Settings.given(settings)
     if checkpoint is not None:
         checkpoint.require_converted()
@@ -59,7 +73,7 @@ def plot(
     if file is not None:
         if checkpoint is None or compare or given:
             raise ValueError("Real attention weights take a model and a text, and neither settings nor compare.")
-        text, limit = read_text(file).replace("\r\n", "\n"), min(length, chosen.max_length)
+        text, limit = read_text(file, encoding).replace("\r\n", "\n"), min(length, chosen.max_length)
         inputs = checkpoint.require_tokenizer()(text, truncation=True, max_length=limit, return_tensors="pt")
         grids = [weights_grid(checkpoint.load(dtype=torch.float32)[0], dict(inputs), layer, head)]
     elif compare:
@@ -68,7 +82,7 @@ def plot(
         pattern = Full() if length <= chosen.dense_up_to else head_pattern(chosen, layer, head)
         grids = [pattern_grid(chosen.attention, pattern, _global_tokens(chosen, length), chosen.causal)]
     _draw(grids, path, weights=file is not None)
-    return {"output": str(output), "length": grids[0].length, "patterns": [grid.facts for grid in grids]}
+    return PlotReport(output=str(output), length=grids[0].length, patterns=[grid.facts for grid in grids])
 
 
 def check_picture(output: PathLike, inputs: list[PathLike]) -> Path:
@@ -91,10 +105,9 @@ def _check_choice(checkpoint: Checkpoint | None, settings: Settings, layer: int,
 
 def _global_tokens(settings: Settings, length: int) -> torch.Tensor:
     """Those of a text with no question."""
-    rule = global_rule(settings.global_tokens, None, settings.causal)
-    return default_globals("ends" if rule == "question" else rule, torch.ones(1, length, dtype=torch.bool), None, None)[
-        0
-    ]
+    rule = LongPreTrainedModel.global_rule(settings)
+    real = torch.ones(1, length, dtype=torch.bool)
+    return default_globals("ends" if rule == "question" else rule, real, None, None)[0]
 
 
 def _side_by_side(settings: Settings, length: int, layer: int) -> list[Grid]:

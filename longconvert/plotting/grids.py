@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from ..conversion.layers import replaced_attention
-from ..conversion.probes import encoder_of
+from ..modeling.attention import using_backend
+from ..modeling.backend import AttentionInputs
 from ..modeling.patterns import Pattern
+from ..modeling.tiled import TiledBackend, connections
+from ..verification.probes import encoder_of
 
 CELLS = 256
 SLICE_ELEMENTS = 2**22
@@ -46,25 +48,28 @@ def pattern_grid(title: str, pattern: Pattern, is_global: Tensor, causal: bool =
     return Grid(title, length, counts / pairs, int(counts.sum()))
 
 
+class _Recorder(TiledBackend):
+    """A back end that also sums one head's weights into the cells of a grid."""
+
+    def __init__(self, length: int, layer: int, head: int) -> None:
+        self.length, self.layer, self.head = length, layer, head
+        self.cell, self.pairs = _cell_of(length)
+        self.sums, self.found = torch.zeros(self.pairs.shape), list[int]()
+
+    def attend(self, inputs: AttentionInputs) -> Tensor:
+        if inputs.layer == self.layer and not self.found:
+            for heads, queries, keys, weights in connections(inputs):
+                own = weights[:, heads == self.head].sum(1) * (queries < self.length)[..., None]
+                index = (self.cell[queries.clamp(max=self.length - 1)][:, :, None], self.cell[keys][:, None, :])
+                self.sums.index_put_(index, own.float(), accumulate=True)
+                self.found.append(int(own.count_nonzero()))
+        return super().attend(inputs)
+
+
 @torch.no_grad()
 def weights_grid(model: PreTrainedModel, inputs: dict[str, Tensor], layer: int, head: int) -> Grid:
     """The attention weights of one head on one unpadded input."""
-    length = inputs["input_ids"].shape[1]
-    cell, pairs = _cell_of(length)
-    sums, found = torch.zeros(pairs.shape), list[int]()
-
-    def record(module: Any, hidden: Tensor, mask: Tensor, _: bool, relative: Any = None, **extra: Any) -> Any:
-        if extra.get("layer", module.layer_idx) == layer and not found:
-            projected = module.project(hidden)
-            plan = module.plan(hidden, mask, projected)
-            found.append(0)
-            for heads, queries, keys, weights in module.connections(hidden, projected, plan, relative, layer):
-                own = weights[:, heads == head].sum(1) * (queries < length)[..., None]
-                index = (cell[queries.clamp(max=length - 1)][:, :, None], cell[keys][:, None, :])
-                sums.index_put_(index, own.float(), accumulate=True)
-                found.append(int(own.count_nonzero()))
-        return type(module).attend(module, hidden, mask, False, relative, **extra)
-
-    with replaced_attention(model, record):
+    recorder = _Recorder(inputs["input_ids"].shape[1], layer, head)
+    with using_backend(model, recorder):
         encoder_of(model)(**inputs)
-    return Grid(f"Layer {layer}, head {head}", length, sums / pairs, sum(found))
+    return Grid(f"Layer {layer}, head {head}", recorder.length, recorder.sums / recorder.pairs, sum(recorder.found))

@@ -11,9 +11,9 @@ from transformers import TrainerCallback
 from ..checkpoints import Checkpoint, window_length
 from ..data.records import EVALUATION_SPLITS, label
 from ..folders import PathLike
-from ..text.corpus import Corpus, pack
-from ..text.evaluation import AUTO_NAMES, check_objective, loss_metrics
-from ..text.objectives import IGNORED, Objective, summed_loss
+from ..tasks.language.corpus import Corpus, pack
+from ..tasks.language.evaluation import AUTO_NAMES, check_objective, loss_metrics
+from ..tasks.language.objectives import IGNORED, Objective, summed_loss
 from .arguments import training_arguments
 from .run import Run
 from .trainer import LongTrainer

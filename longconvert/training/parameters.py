@@ -6,9 +6,8 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from ..conversion.layers import attention_modules
-from ..modeling.masks import global_rule
-from ..registry import family_of
+from ..families.table import family_of
+from ..modeling.attention import attention_modules
 
 
 def position_table(model: PreTrainedModel) -> tuple[str, nn.Embedding] | None:
@@ -43,7 +42,7 @@ def train_only_new_positions(model: PreTrainedModel) -> None:
     saved = config.longconvert
     if table is None or saved["max_length"] <= saved.get("source_length", 0):
         raise ValueError("This model has no added position rows to train.")
-    kept = 0 if saved["positions"] == "interpolate" else config.reserved_rows(config) + saved.get("source_length", 0)
+    kept = 0 if saved["positions"] == "interpolate" else config.position_offset(config) + saved.get("source_length", 0)
 
     def without_kept_rows(gradient: Tensor) -> Tensor:
         return torch.cat([torch.zeros_like(gradient[:kept]), gradient[kept:]])
@@ -63,8 +62,8 @@ def going_stale(model: PreTrainedModel, masked_lm: bool) -> list[nn.Module]:
     That is all of them if no token is global. In masked-LM training it is the last, since the global tokens are never
     predicted and nothing reads their final states.
     """
-    saved, modules = model.config.longconvert, attention_modules(model)
-    if global_rule(saved["global_tokens"], model.task, saved["causal"]) != "none":
+    modules = attention_modules(model)
+    if model.global_rule(model.current_settings()) != "none":
         modules = modules[-1:] if masked_lm and len(modules) == model.config.num_hidden_layers else []
     return [module for module in modules if all(torch.equal(*pair) for pair in _projection_pairs(module))]
 

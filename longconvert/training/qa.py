@@ -5,12 +5,12 @@ from typing import Any
 
 from ..checkpoints import Checkpoint, window_length
 from ..data.records import EVALUATION_SPLITS, Source, label
+from ..families.table import family_of
 from ..folders import PathLike
-from ..qa.answering import remember_separator
-from ..qa.features import QACollator, qa_features
-from ..qa.metrics import qa_metrics
-from ..qa.reader import FEWEST_TO_SPLIT, QAData, read_qa
-from ..registry import family_of
+from ..tasks.qa.answering import remember_separator
+from ..tasks.qa.features import QACollator, qa_features
+from ..tasks.qa.metrics import qa_metrics
+from ..tasks.qa.reader import FEWEST_TO_SPLIT, QAData, read_qa
 from .arguments import training_arguments
 from .run import Run
 from .trainer import LongTrainer

@@ -1,0 +1,135 @@
+"""The `convert` command: calibrates if asked to, converts, checks the result and writes its card."""
+
+import os
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor
+
+from .checkpoints import REPORT_FILE, Checkpoint, write_json
+from .conversion.caveats import caveats
+from .conversion.config import long_config
+from .conversion.heads import architectures_of
+from .conversion.settings import resolve_settings
+from .conversion.side_files import write_side_files
+from .conversion.weights import convert_tensors, for_saving
+from .families.table import is_converted
+from .folders import PathLike, check_output, staged
+from .hub.cards import write_conversion_card
+from .modeling.settings import Settings
+from .options import with_keywords
+from .reports import Report
+from .verification.checks import Check
+from .verification.verify import verify_quickly
+
+DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16, "float64": torch.float64}
+
+
+class ConversionReport(Report):
+    source: str
+    output: str
+    architecture: str
+    settings: dict[str, Any]
+    notes: list[str]
+    calibration: dict[str, Any] | None = None
+    checks: list[Check]
+
+
+@with_keywords(Settings, unset=True)
+def convert(
+    source: PathLike,
+    output: PathLike,
+    *,
+    revision: str | None = None,
+    token: str | bool | None = None,
+    dtype: str | torch.dtype | None = None,
+    overwrite: bool = False,
+    trust_remote_code: bool = False,
+    calibrate: PathLike | None = None,
+    calibrate_seconds: float = 300,
+    **settings: Any,
+) -> ConversionReport:
+    """Write a long version of a checkpoint, check it, and return a report.
+
+    Args:
+        source: A folder or a Hub id: a dense model, a converted one, or a stock Longformer or BigBird.
+        output: The folder to write. It appears only once it is complete and has passed its check.
+        revision: The source's revision on the Hub.
+        token: A Hub token, for private models.
+        dtype: The type of the saved weights. By default the source's.
+        overwrite: Replace a folder that holds anything.
+        trust_remote_code: Let the source's own code run, for its tokenizer and for the check.
+        calibrate: Text or QA data on which to try a few settings, keeping the best. Given settings stay fixed.
+        calibrate_seconds: The time budget for that.
+        **settings: `max_length`, `attention`, `window` and the others in docs/converting.md.
+    """
+    target, dtype = check_output(output, overwrite, filter(None, [source, calibrate])), _parse_dtype(dtype)
+    original = Checkpoint(source, revision, token, trust_remote_code)
+    resolve_settings(original.config, settings)  # Refuses bad settings before any weights are fetched.
+    tensors, calibration = original.tensors(), None
+    original.require_finite(tensors)
+    original.config.architectures = architectures_of(original.config, tensors)
+    if calibrate is not None:
+        from .calibration import choose_settings  # It brings in the data libraries.
+
+        settings, calibration = choose_settings(original, tensors, calibrate, calibrate_seconds, settings)
+    resolved = resolve_settings(original.config, settings, tensors)
+    config = long_config(original.config, resolved, original.tokenizer)
+    if calibration:
+        config.longconvert["calibration"] = calibration
+    tensors, notes = convert_tensors(tensors, original.config, config)
+    tensors, config.dtype = for_saving(tensors, dtype), dtype or _dtype_of(tensors)
+    notes = [*caveats(original.config, resolved, tensors), *notes, *_source_notes(original)]
+
+    with staged(target, overwrite) as folder:
+        save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+        del tensors
+        config.save_pretrained(folder)
+        write_side_files(original, folder, resolved.max_length)
+        report = ConversionReport(
+            source=str(source),
+            output=str(output),
+            architecture=config.architectures[0],
+            settings=resolved.to_dict(),
+            notes=notes,
+            calibration=calibration,
+            checks=verify_quickly(folder, original),
+        )
+        write_conversion_card(folder, target.name, original, report.checks)
+        saved = {name: value for name, value in report.items() if name not in ("source", "output")}
+        write_json(folder / REPORT_FILE, _origin(original, target) | saved)
+    return report
+
+
+def _parse_dtype(dtype: str | torch.dtype | None) -> torch.dtype | None:
+    if dtype is None or dtype == "auto":
+        return None
+    if (name := str(dtype).removeprefix("torch.")) not in DTYPES:
+        raise ValueError(f"dtype must be auto or one of {', '.join(DTYPES)}; got {dtype!r}.")
+    return DTYPES[name]
+
+
+def _dtype_of(tensors: dict[str, Tensor]) -> torch.dtype:
+    """The widest that the weights have, whatever a config claims."""
+    return reduce(torch.promote_types, {tensor.dtype for tensor in tensors.values() if tensor.is_floating_point()})
+
+
+def _source_notes(source: Checkpoint) -> list[str]:
+    notes = []
+    if source.tokenizer is None:
+        notes.append("The source has no tokenizer, so neither has the output, and a QA head cannot find the question.")
+    if getattr(source.config, "auto_map", None) and not is_converted(source.config.model_type):
+        checked = "checked against it" if source.trust_remote_code else "not checked; --trust-remote-code does that"
+        notes.append(f"The source has model code of its own. It was converted as the stock class, and {checked}.")
+    return notes
+
+
+def _origin(source: Checkpoint, target: Path) -> dict[str, str]:
+    """How `verify` finds the source again."""
+    if source.hub_id:
+        return {"source_id": source.hub_id, "source_revision": source.folder.name}
+    same_drive = source.folder.resolve().drive == target.drive
+    return {"source_folder": os.path.relpath(source.folder.resolve(), target)} if same_drive else {}

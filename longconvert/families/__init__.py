@@ -1,0 +1,1 @@
+"""What the tools know about each architecture. `table.FAMILIES` lists them; none is imported until it is used."""

@@ -1,0 +1,153 @@
+"""A family: the models that share an architecture. This class suits a BERT-like encoder; the others subclass it."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ..modeling.settings import Settings
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedTokenizerBase
+
+
+class Kind(StrEnum):
+    ENCODER = "encoder"
+    ENCODER_DECODER = "encoder-decoder"
+    CAUSAL = "causal"
+
+
+@dataclass(frozen=True)
+class StockLayout:
+    """How a family fits one of Transformers' own long classes."""
+
+    heads: tuple[str, ...]  # Those whose arithmetic is the same in both. The empty name is the base model.
+    renames: Mapping[str, str] = field(default_factory=dict)  # Of tensors, as regular expressions.
+    head_renames: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # Further ones, under some heads.
+    fields: Mapping[str, str] = field(default_factory=dict)  # The family's names for the stock config's fields.
+    constants: Mapping[str, Any] = field(default_factory=dict)  # Stock fields that the family's config lacks.
+    needs_gelu: bool = False  # Whether the two masked-LM heads agree only if the activation is GELU.
+
+
+@dataclass(frozen=True)
+class Family:
+    model_type: str  # The source's.
+    stem: str  # How Transformers' class names begin.
+    exports: Mapping[str, StockLayout] = field(default_factory=dict)  # By the stock class's model type.
+    lora_targets: tuple[str, ...] = ("query", "key", "value")  # Their global twins are adapted too.
+    position_table: str = "embeddings.position_embeddings.weight"  # Within the base model.
+    relative_bias: bool = False
+    pretraining_head: str = "AutoModelForMaskedLM"  # What a `...ForPreTraining` checkpoint is converted as.
+
+    kind: ClassVar[Kind] = Kind.ENCODER
+    # Whether a source that is already sparse gives the same outputs on long inputs once it is converted.
+    keeps_long_outputs: ClassVar[bool] = True
+    # Whether the unconverted class must be told which tokens are global.
+    needs_global_mask: ClassVar[bool] = False
+
+    # The converted classes
+
+    @property
+    def long_type(self) -> str:
+        """The model type of a converted model."""
+        return f"long-{self.model_type}"
+
+    @property
+    def module_name(self) -> str:
+        return f"longconvert.modeling.modeling_{self.long_type.replace('-', '_')}"
+
+    @property
+    def config_class(self) -> Any:
+        return getattr(import_module(self.module_name), f"Long{self.stem}Config")
+
+    def model_class(self, auto_name: str) -> Any:
+        """This family's counterpart of an Auto class, such as `AutoModelForMaskedLM`."""
+        names = self.config_class.class_names()
+        if auto_name not in names:
+            raise ValueError(f"A {self.model_type} model has no {auto_name.removeprefix('AutoModelFor')} head.")
+        return getattr(import_module(self.module_name), names[auto_name])
+
+    def auto_name(self, architectures: list[str] | None) -> str:
+        """The Auto class for the head that a config names: `AutoModel` if it names none that this family has."""
+        for name in architectures or []:
+            for auto_name, own in self.config_class.class_names().items():
+                head = own.removeprefix(f"Long{self.stem}")
+                if head not in ("Config", "Model") and name.endswith(head):
+                    return auto_name
+            if name.endswith("ForPreTraining"):
+                return self.pretraining_head
+        return "AutoModel"
+
+    # Positions
+
+    def length_of(self, config: "PreTrainedConfig") -> int:
+        """The most tokens that an unconverted model takes."""
+        return config.max_position_embeddings - self.config_class.position_offset(config)
+
+    def table_offset(self, config: "PreTrainedConfig") -> int:
+        """The index of the first position's embedding in `position_table`."""
+        return self.config_class.position_offset(config)
+
+    # Settings
+
+    def defaults(self, source_length: int) -> dict[str, Any]:
+        """The settings that this family prefers."""
+        return {"global_pairs": True}
+
+    def stock_settings(self, config: "PreTrainedConfig") -> dict[str, Any]:
+        """The settings that describe an unconverted model which is already sparse; none for a dense one."""
+        return {}
+
+    def check_source(self, config: "PreTrainedConfig") -> None:
+        """Refuse a variant of the architecture that the converted classes would not reproduce."""
+        names = config.architectures or []
+        decoder = getattr(config, "is_decoder", False) or any(
+            name.endswith(("CausalLM", "LMHeadModel")) for name in names
+        )
+        if decoder and self.kind is not Kind.CAUSAL:
+            raise ValueError(f"This {config.model_type} model is set up as a decoder. Supported: its {self.kind} form.")
+        if getattr(config, "attention_window", None) and not self.stock_settings(config):
+            raise ValueError(
+                f"This {config.model_type} model has an attention_window, so another tool has converted it. If it is a "
+                'RoBERTa, set "model_type" to "longformer" in its config.json; otherwise convert the original.'
+            )
+        head = next((name for name in names if name.endswith(("Classification", "QuestionAnswering"))), "")
+        if head.startswith(self.stem) and self.auto_name(names) == "AutoModel":
+            raise ValueError(f"{head} is not supported; docs/families.md lists the heads of {self.model_type}.")
+        for name, unsupported in self.variants(config).items():
+            if unsupported:
+                raise ValueError(f"{config.model_type} models with {name}={getattr(config, name)!r} are not supported.")
+
+    def variants(self, config: "PreTrainedConfig") -> dict[str, Any]:
+        """Fields of a config, each with whether its value is one that is not supported."""
+        return {
+            "position_embedding_type": getattr(config, "position_embedding_type", "absolute") != "absolute",
+            "add_cross_attention": getattr(config, "add_cross_attention", False),
+            "quantization_config": getattr(config, "quantization_config", None),
+            "pruned_heads": getattr(config, "pruned_heads", None),
+        }
+
+    def check_settings(self, config: "PreTrainedConfig", settings: Settings) -> None:
+        """Refuse settings that this family cannot follow."""
+        if settings.attention == "linear" and self.relative_bias:
+            raise ValueError(f"linear attention cannot hold the relative position bias of {self.model_type}.")
+
+    # Conversion
+
+    def config_values(self, config: "PreTrainedConfig", settings: Settings) -> dict[str, Any]:
+        """The fields of the converted config, from the source's."""
+        name = config.attribute_map.get("max_position_embeddings", "max_position_embeddings")
+        return config.to_dict() | {name: settings.max_length + self.config_class.position_offset(config)}
+
+    def tensor_name(self, name: str) -> str:
+        """What a tensor of the source is called in the converted model."""
+        return name
+
+    def separator_id(self, config: "PreTrainedConfig", tokenizer: "PreTrainedTokenizerBase | None") -> int | None:
+        """The token that ends the first segment of a pair."""
+        return getattr(tokenizer, "sep_token_id", None)
+
+    def caveats(self, config: "PreTrainedConfig", tensor_names: Collection[str]) -> list[str]:
+        """What the user has to know about converting this source."""
+        return []

@@ -1,0 +1,41 @@
+"""Registers the converted model types with the Auto classes, without importing any until it is used."""
+
+from functools import partial
+from typing import Any
+
+import wrapt
+
+from .family import Family
+from .table import CONVERTED
+
+
+def install() -> None:
+    wrapt.register_post_import_hook(_register_placeholders, "transformers.models.auto.configuration_auto")
+    for family in CONVERTED.values():
+        wrapt.register_post_import_hook(partial(_register, family), family.module_name)
+
+
+def _register_placeholders(auto: Any) -> None:
+    for family in CONVERTED.values():
+        auto.AutoConfig.register(family.long_type, _placeholder(family, auto.PreTrainedConfig), exist_ok=True)
+
+
+def _placeholder(family: Family, base: type) -> type:
+    class Placeholder(base):  # type: ignore[misc]
+        """Making one imports the family, whose own config then takes this class's place."""
+
+        model_type = family.long_type
+
+        def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+            return family.config_class(*args, **kwargs)
+
+    return Placeholder
+
+
+def _register(family: Family, _: Any) -> None:
+    import transformers
+
+    config_class = family.config_class
+    transformers.AutoConfig.register(family.long_type, config_class, exist_ok=True)
+    for auto_name in config_class.class_names().keys() - {"AutoConfig"}:
+        getattr(transformers, auto_name).register(config_class, family.model_class(auto_name), exist_ok=True)

@@ -1,0 +1,89 @@
+"""The stack of layers, and the layers of the families that are laid out as BERT is."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+from transformers import PreTrainedConfig
+from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
+
+from .attention import SparseSelfAttention
+from .dropout import Dropout
+from .layout import Layout, make_layout
+
+FEED_FORWARD_TOKENS = 1024
+
+
+class LongStack:
+    """Takes the place of a stock encoder's layers. It makes the layout, which each layer gets in the mask's place."""
+
+    config: PreTrainedConfig
+
+    def forward(self, hidden_states: Tensor, attention_mask: Tensor, **kwargs: Any) -> Any:
+        layout = make_layout(attention_mask, self.config)
+        output = self.run_layers(hidden_states, layout, **kwargs)
+        output.last_hidden_state = layout.with_first_token_in_front(output.last_hidden_state)
+        return output
+
+    def run_layers(self, hidden: Tensor, layout: Layout, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+
+class PlainStack(LongStack, nn.Module):
+    """For the families whose stock encoder only runs its layers in turn."""
+
+    def __init__(self, config: PreTrainedConfig, layers: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.config, self.layer = config, nn.ModuleList(layers)
+
+    def run_layers(self, hidden: Tensor, layout: Layout, **kwargs: Any) -> Any:
+        for layer in self.layer:
+            hidden = layer(hidden, layout, output_attentions=kwargs.get("output_attentions", False))
+        return BaseModelOutputWithPastAndCrossAttentions(last_hidden_state=hidden)
+
+
+class LongBertStyleLayer:
+    """For the stock layers that are laid out as BERT's is."""
+
+    attention: Any
+    intermediate: Any
+    output: Any
+    training: bool
+    index_argument = "layer_idx"
+
+    def __init__(self, config: PreTrainedConfig, layer_idx: int) -> None:
+        super().__init__(config, **{self.index_argument: layer_idx})  # type: ignore[call-arg]
+        self.attention.self = SparseSelfAttention(config, layer_idx)
+        self.chunk_size_feed_forward = 0
+        for block in (self.attention.output, self.output):
+            block.dropout = Dropout(block.dropout.p)
+
+    @classmethod
+    def stack(cls: Any, config: PreTrainedConfig) -> PlainStack:
+        return PlainStack(config, (cls(config, index) for index in range(config.num_hidden_layers)))
+
+    def feed_forward_chunk(self, attention_output: Tensor) -> Tensor:
+        if self.training and attention_output.shape[1] > FEED_FORWARD_TOKENS:
+            return in_slices(self._lean_feed_forward, attention_output)
+        return in_slices(super().feed_forward_chunk, attention_output)  # type: ignore[misc]
+
+    def _lean_feed_forward(self, hidden: Tensor) -> Tensor:
+        """The stock arithmetic, but the wide activations are computed again in the backward pass and not stored.
+
+        The second product is not repeated: recomputation stops once its input is there.
+        """
+        activation, output = self.intermediate.intermediate_act_fn, self.output
+        narrow = checkpoint(
+            lambda wide: output.dense(activation(wide)), self.intermediate.dense(hidden), use_reentrant=False
+        )
+        return output.LayerNorm(output.dropout(narrow) + hidden)
+
+
+def in_slices(function: Callable[[Tensor], Tensor], hidden: Tensor) -> Tensor:
+    """Apply a function of single tokens to a long input slice by slice, so that its wide middle stays small."""
+    if torch.compiler.is_compiling() or hidden.shape[1] <= FEED_FORWARD_TOKENS:
+        return function(hidden)
+    size = FEED_FORWARD_TOKENS if hidden.device.type == "cpu" else 16 * FEED_FORWARD_TOKENS
+    return torch.cat([function(part) for part in hidden.chunk(-(-hidden.shape[1] // size), dim=1)], dim=1)

@@ -1,0 +1,1 @@
+"""All that is particular to each head. `table.TASKS` lists them."""

@@ -1,0 +1,205 @@
+"""Reading QA data of any layout into Arrow, with each document stored once."""
+
+import hashlib
+import random
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import datasets
+import pyarrow
+from transformers import PreTrainedTokenizerBase
+
+from ...data.arrow import TableWriter
+from ...data.records import Fields, Source, read_records
+from ...data.tally import Tally
+from .layouts import COLUMNS, SEPARATOR, Passage, Question, passages
+from .locating import Span, at_offset, occurrences
+
+QUESTION_COLUMNS = {
+    "id": pyarrow.string(),
+    "question": pyarrow.string(),
+    "answers": pyarrow.list_(pyarrow.string()),
+    "spans": pyarrow.list_(pyarrow.list_(pyarrow.int64())),
+    "candidates": pyarrow.list_(pyarrow.string()),
+    "document": pyarrow.int64(),
+    "article": pyarrow.string(),
+}
+FEWEST_TO_SPLIT = 5
+MOST_HELD_OUT = 1000
+
+
+@dataclass(frozen=True)
+class QAData:
+    """Questions and their documents. An item has `id`, `question`, `context`, `answers`, `spans` and `candidates`.
+
+    `answers` are the accepted texts, none if the question is unanswerable. `spans` are the character ranges at which
+    one stands; an answer that is not in its context has none. `notes` counts what was mended or left out.
+    """
+
+    questions: datasets.Dataset
+    documents: datasets.Dataset
+    notes: Tally
+
+    def __len__(self) -> int:
+        return len(self.questions)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        question = self.questions[index]
+        return question | self.documents[question["document"]]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (self[index] for index in range(len(self)))
+
+    @property
+    def has_unanswerable(self) -> bool:
+        return any(not answers for answers in self.questions["answers"])
+
+    def select(self, indices: Iterable[int]) -> "QAData":
+        return replace(self, questions=self.questions.select(list(indices), keep_in_memory=True))
+
+    def sample(self, count: int | None, seed: int = 0) -> "QAData":
+        """At most `count` questions, in their order."""
+        if count is not None and count < 1:
+            raise ValueError(f"The number of questions must be at least 1; got {count}.")
+        if count is None or count >= len(self):
+            return self
+        return self.select(sorted(random.Random(seed).sample(range(len(self)), count)))
+
+    def split(self, share: float = 0.1, seed: int = 0) -> tuple["QAData", "QAData | None"]:
+        """A part to train on and a part held out, with no document on both sides; None if there are too few."""
+        documents = list(self.questions["document"])
+        article_of = dict(zip(documents, self.questions["article"], strict=True))
+        groups: Sequence[Any] = [article_of[document] or document for document in documents]
+        if len(set(groups)) < FEWEST_TO_SPLIT:
+            groups = documents
+        sizes = Counter(groups)
+        if len(sizes) < FEWEST_TO_SPLIT:
+            return self, None
+        held, total = set(), 0
+        for group in random.Random(seed).sample(list(sizes), len(sizes) - 1):
+            held.add(group)
+            total += sizes[group]
+            if total >= min(share * len(self), MOST_HELD_OUT):
+                break
+        sides = [[index for index, group in enumerate(groups) if (group in held) == side] for side in (False, True)]
+        return self.select(sides[0]), self.select(sides[1])
+
+
+def read_qa(
+    data: Source | QAData,
+    *,
+    split: str | Sequence[str] = "train",
+    subset: str | None = None,
+    join_paragraphs: int | None = None,
+    tokenizer: PreTrainedTokenizerBase | None = None,
+) -> QAData:
+    """Read QA data, with its format and layout recognised from the content.
+
+    Args:
+        data: A file (JSON, JSON Lines, CSV or Parquet), a saved dataset, a Hub dataset id, a dataset or a list of
+            records, in the layout of SQuAD, TriviaQA, HotpotQA or WikiHop, or flat.
+        split: The split of a dataset that has several; or some names, of which the first that exists is taken.
+        subset: The configuration of a Hub dataset.
+        join_paragraphs: Join an article's paragraphs into documents of up to this many tokens.
+        tokenizer: Counts those tokens.
+    """
+    if isinstance(data, QAData):
+        return data
+    folder = Path(data).expanduser().absolute().parent if isinstance(data, str | Path) else None
+    records = read_records(data, COLUMNS, [split] if isinstance(split, str) else split, subset)
+    stream = _merged(passage for where, record in records for passage in passages(Fields(where, record), folder))
+    if join_paragraphs is not None:
+        if tokenizer is None or join_paragraphs < 1:
+            raise ValueError("join_paragraphs takes a positive number of tokens, and a tokenizer to count them.")
+        stream = _joined(stream, tokenizer, join_paragraphs)
+
+    notes, ids = Tally(), Counter[str]()
+    known: dict[bytes, int] = {}
+    with TableWriter(QUESTION_COLUMNS) as questions, TableWriter({"context": pyarrow.large_string()}) as documents:
+        for passage in stream:
+            digest = hashlib.sha256(passage.context.encode()).digest()
+            if digest not in known:
+                known[digest] = len(known)
+                documents.add({"context": passage.context})
+            for question in passage.questions:
+                if row := _row(question, passage.context, ids, notes):
+                    questions.add(row | {"document": known[digest], "article": passage.article})
+    if not ids:
+        raise ValueError(f"{data if folder else 'The data'} holds no questions.")
+    notes.log()
+    return QAData(questions.dataset(), documents.dataset(), notes)
+
+
+def _row(question: Question, context: str, ids: Counter[str], notes: Tally) -> dict[str, Any] | None:
+    name = question.id or str(ids.total())
+    if not question.text.strip():
+        notes.add("empty_questions_left_out", f"id {name}")
+        return None
+    ids[name] += 1
+    if ids[name] > 1:
+        notes.add("repeated_ids_renamed", f"id {name}")
+        name = f"{name}#{ids[name]}"
+    if question.blank:
+        notes.add("blank_answers_taken_as_unanswerable", f"id {name}")
+    spans: list[Span] = []
+    for text, offset in question.answers:
+        if offset is None:
+            spans += occurrences(text, context, ignore_case=question.aliases)
+            continue
+        span, moved = at_offset(text, offset, context)
+        if span is not None:
+            spans.append(span)
+            if moved:
+                start = span[0] - (len(text) - len(text.lstrip()))  # The span leaves white space out.
+                notes.add("offsets_mended", f"id {name}: {text[:60]!r} moved by {start - offset}")
+    if question.answers and not spans:
+        notes.add("answers_not_in_context", f"id {name}: {question.answers[0][0][:60]!r}")
+    return {
+        "id": name,
+        "question": question.text.strip(),
+        "answers": list(dict.fromkeys(text.strip() for text, _ in question.answers)),
+        "spans": list(dict.fromkeys(spans)),
+        "candidates": question.candidates,
+    }
+
+
+def _merged(stream: Iterable[Passage]) -> Iterator[Passage]:
+    """Flat rows repeat their context; consecutive ones become one passage."""
+    current = None
+    for passage in stream:
+        if current and (current.context, current.article) == (passage.context, passage.article):
+            current.questions += passage.questions
+        else:
+            yield from [current] if current else []
+            current = passage
+    yield from [current] if current else []
+
+
+def _joined(stream: Iterable[Passage], tokenizer: PreTrainedTokenizerBase, limit: int) -> Iterator[Passage]:
+    current, used = None, 0
+    for passage in stream:
+        # With the separator between two words, as it will stand, since byte-level tokenizers count it.
+        size = len(tokenizer(f"a{SEPARATOR}{passage.context}", add_special_tokens=False, verbose=False).input_ids) - 1
+        if current and passage.article and current.article == passage.article and used + size <= limit:
+            shift = len(current.context) + len(SEPARATOR)
+            for question in passage.questions:
+                question.answers = [
+                    placed for text, offset in question.answers for placed in _shifted(text, offset, passage, shift)
+                ]
+            current.context += SEPARATOR + passage.context
+            current.questions += passage.questions
+            used += size
+        else:
+            yield from [current] if current else []
+            current, used = passage, size
+    yield from [current] if current else []
+
+
+def _shifted(text: str, offset: int | None, passage: Passage, shift: int) -> list[tuple[str, int | None]]:
+    """An answer in a joined document. One without an offset stays within its own paragraph."""
+    if offset is not None:
+        return [(text, offset + shift)]
+    return [(text, start + shift) for start, _ in occurrences(text, passage.context)] or [(text, None)]

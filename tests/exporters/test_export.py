@@ -1,0 +1,155 @@
+"""To stock Transformers and back, to ONNX, and under sentence-transformers."""
+
+import json
+
+import pytest
+import tiny
+import torch
+import transformers
+from tiny import close, run
+
+import longconvert
+from longconvert.families.table import FAMILIES
+
+STOCK = [
+    (kind, name, head)
+    for name, family in FAMILIES.items()
+    for kind in family.exports
+    for head in family.exports[kind].heads
+]
+
+
+def with_globals(lengths, left=False, every=13):
+    inputs = tiny.batch(lengths, left)
+    return inputs | {"global_attention_mask": (torch.arange(max(lengths)) % every == 3) * inputs["attention_mask"]}
+
+
+@pytest.mark.parametrize(("kind", "family", "head"), [case for case in STOCK if case[1] != "camembert"])
+def test_stock_exports(kind, family, head, tmp_path):
+    source = tiny.source(family, head, **{"embedding_size": 32} if family == "electra" else {})
+    if kind == "big_bird":
+        model, inputs = tiny.convert(source, attention="bigbird", block_size=8, max_length=203), tiny.batch([24, 12])
+    else:
+        model, inputs = tiny.unlike(tiny.convert(source, window=[8, 16], max_length=203)), with_globals([203, 77])
+    report = longconvert.export(tiny.save(model, tmp_path / "long"), tmp_path / "stock", "transformers")
+    stock = tiny.auto(head).from_pretrained(tmp_path / "stock")
+    assert type(stock).__module__.startswith(f"transformers.models.{kind}.")
+    assert not list((tmp_path / "stock").glob("*.py"))
+    assert "Short inputs" in " ".join(report["notes"])
+    if kind == "big_bird":
+        assert run(stock, tiny.batch([203])).isfinite().all()
+    close(run(stock, inputs), run(model, inputs))
+
+
+@pytest.mark.parametrize(
+    ("family", "head", "settings", "message"),
+    [
+        ("bert", "", {"attention": "bigbird"}, "global projections are trained"),
+        ("bert", "QuestionAnswering", {"attention": "bigbird"}, "QuestionAnswering head"),
+        ("bert", "", {"dilation": 2}, "dilated"),
+        ("bert", "", {"attention": "linear"}, "linear"),
+        ("distilbert", "SequenceClassification", {}, "head of distilbert"),
+        ("electra", "", {}, "narrower"),
+        ("mbart", "", {}, "mbart models"),
+        ("mpnet", "", {}, "mpnet models"),
+    ],
+)
+def test_what_stock_classes_cannot_hold_is_refused(family, head, settings, message, tmp_path, cli):
+    folder = tiny.save(tiny.unlike(tiny.convert(tiny.source(family, head), **settings)), tmp_path / "long")
+    assert message in cli("export", folder, tmp_path / "stock", "--to", "transformers", status=1).err
+    assert [path.name for path in tmp_path.iterdir()] == ["long"]
+
+
+@pytest.mark.parametrize("head", tiny.HEADS)
+def test_a_stock_longformer_taken_in_matches_itself_at_every_length(head, tmp_path):
+    stock = tiny.source("longformer", head, attention_window=[8, 16], max_position_embeddings=130, sep_token_id=2)
+    longconvert.convert(tiny.save(stock, tmp_path / "stock"), tmp_path / "long")
+    model = tiny.auto(head).from_pretrained(tmp_path / "long")
+    assert model.config.longconvert["max_length"] == 128
+    longer = longconvert.convert_model(stock, max_length=300)
+    for lengths in ([9, 9], [30, 20], [128, 60]):
+        for ours in (model, longer):
+            close(run(ours, tiny.batch(lengths)), run(stock, tiny.batch(lengths)))
+    assert run(longer, tiny.batch([300])).isfinite().all()
+
+
+@pytest.mark.parametrize("head", tiny.HEADS)
+def test_a_stock_bigbird_is_taken_in(head, tmp_path):
+    config = {"attention_type": "block_sparse", "block_size": 4, "num_random_blocks": 2, "max_position_embeddings": 128}
+    stock = tiny.source("big_bird", head, **config)
+    report = longconvert.convert(tiny.save(stock, tmp_path / "stock"), tmp_path / "long")
+    assert "pattern differs" in " ".join(report["notes"])
+    assert [report["settings"][name] for name in ("attention", "window", "random_blocks")] == ["bigbird", 8, 2]
+    close(
+        run(tiny.auto(head).from_pretrained(tmp_path / "long"), tiny.batch([36, 20])), run(stock, tiny.batch([36, 20]))
+    )
+
+
+@pytest.mark.parametrize(
+    ("family", "head", "settings"),
+    [
+        ("bert", "", {"attention": "bigbird", "block_size": 8, "random_bias": -1.0}),
+        ("roberta", "QuestionAnswering", {}),
+        pytest.param("distilbert", "MultipleChoice", {"dilation": [[1, 2, 2, 1]]}, marks=pytest.mark.slow),
+        pytest.param("mpnet", "", {}, marks=pytest.mark.slow),
+        pytest.param("deberta-v2/v3", "TokenClassification", {}, marks=pytest.mark.slow),
+        pytest.param("gpt2", "CausalLM", {}, marks=pytest.mark.slow),
+        ("albert", "", {"attention": "linear"}),
+    ],
+)
+def test_onnx_is_right_at_any_shape(family, head, settings, tmp_path, monkeypatch):
+    runtime = pytest.importorskip("onnxruntime")
+    source = tiny.source(
+        family, head, **{{"distilbert": "n_layers", "gpt2": "n_layer"}.get(family, "num_hidden_layers"): 1}
+    )
+    model = tiny.unlike(tiny.convert(source, max_length=4096, **settings))
+    report = longconvert.export(tiny.save(model, tmp_path / "long"), tmp_path / "onnx", "onnx")
+    session = runtime.InferenceSession(tmp_path / "onnx/model.onnx")
+    assert [item.name for item in session.get_inputs()] == report["inputs"]
+    assert ("token_type_ids" in report["inputs"]) == (family in ("bert", "albert"))
+    assert b".py" not in (tmp_path / "onnx/model.onnx").read_bytes()
+    for lengths, left, every in (
+        ([17], False, 2),
+        ([500, 20, 333], True, 5),
+        ([1333, 64], False, 99),
+        ([4096], False, 999),
+    ):
+        inputs = with_globals(lengths, left, every)
+        inputs |= dict.fromkeys(report["inputs"][3:], 0 * inputs["input_ids"])
+        inputs = {name: value[None] if head == "MultipleChoice" else value for name, value in inputs.items()}
+        with torch.no_grad():
+            expected = model(**inputs)
+        results = session.run(None, {name: value.numpy() for name, value in inputs.items()})
+        for name, result in zip(report["outputs"], results, strict=True):
+            close(torch.from_numpy(result), expected[name])
+    assert report["outputs"] == [name for name, value in expected.items() if isinstance(value, torch.Tensor)]
+    monkeypatch.chdir(tmp_path)
+    exec(tiny.snippet(tmp_path / "onnx"), {})
+
+
+def test_an_embedding_model_keeps_its_modules_and_reads_to_the_new_length(tmp_path):
+    library = pytest.importorskip("sentence_transformers")
+    modules = pytest.importorskip("sentence_transformers.sentence_transformer.modules")
+    encoder = modules.Transformer(str(tiny.save(tiny.source("bert"), tmp_path / "base")), max_seq_length=24)
+    parts = [encoder, modules.Pooling(32, "max"), modules.Dense(32, 8), modules.Normalize()]
+    source = library.SentenceTransformer(modules=parts, prompts={"query": "what is "})
+    source.save(str(tmp_path / "source"))
+    longconvert.convert(tmp_path / "source", tmp_path / "long", max_length=300, window=16)
+    model = library.SentenceTransformer(str(tmp_path / "long"))
+    assert model.max_seq_length == 300
+    close(
+        model.encode(["a hill", "river"], prompt_name="query"), source.encode(["a hill", "river"], prompt_name="query")
+    )
+    first, second = model.encode([tiny.text(170) + ending * 20 for ending in (" hill", " river")])
+    assert abs(first - second).max() > 1e-3
+    assert json.loads((tmp_path / "long/modules.json").read_text())[2]["path"] == "2_Dense"
+
+
+def test_a_cross_encoder(tmp_path):
+    library = pytest.importorskip("sentence_transformers")
+    folder = tiny.checkpoint(tmp_path, "bert", "SequenceClassification", {"num_labels": 1})
+    model, source = (library.CrossEncoder(str(path)) for path in (folder, tmp_path / "source"))
+    close(model.predict([("what", "a hill")]), source.predict([("what", "a hill")]))
+    first, second = model.predict([("what", tiny.text(60) + ending * 9) for ending in (" hill", " river")])
+    assert abs(first - second) > 1e-4
+    assert isinstance(model.model, transformers.BertForSequenceClassification)

@@ -1,0 +1,31 @@
+"""Choosing settings on the user's data."""
+
+import pytest
+import tiny
+import transformers
+from tiny import table
+
+import longconvert
+
+
+@pytest.mark.parametrize("head", ["QuestionAnswering", "MaskedLM"])
+def test_calibration_keeps_the_best_and_records_the_scores(head, tmp_path, cli):
+    source = tiny.save(tiny.source("bert", head), tmp_path / "source")
+    data = tiny.write_lines(tmp_path / "data.jsonl", tiny.qa_rows())
+    flags = ["--max-length", 128, "--window", 8, "--calibrate", data, "--json"]
+    record = cli("convert", source, tmp_path / "long", *flags).json["calibration"]
+    saved = transformers.AutoConfig.from_pretrained(tmp_path / "long").longconvert
+    assert saved["calibration"] == record
+    assert len({candidate["loss"] for candidate in record["candidates"]}) > 2
+    assert record["chosen"] == min(record["candidates"], key=lambda candidate: candidate["loss"])["settings"]
+    assert saved | record["chosen"] | {"window": 8} == saved
+    hurried = longconvert.convert(source, tmp_path / "hurried", calibrate=data, calibrate_seconds=1e-3)["calibration"]
+    assert (hurried["examples"], hurried["chosen"]) == (1, {})
+
+
+def test_calibration_leaves_a_long_source_its_positions(tmp_path):
+    model = tiny.convert(tiny.source("bert", "QuestionAnswering"), max_length=128, skip_late_rows=True)
+    table(model.bert).data[40] += 1
+    source, data = tiny.save(model, tmp_path / "source"), tiny.write_lines(tmp_path / "data.jsonl", tiny.qa_rows(4))
+    record = longconvert.convert(source, tmp_path / "long", calibrate=data)["calibration"]
+    assert {name for candidate in record["candidates"] for name in candidate["settings"]} == {"window"}
