@@ -29,6 +29,8 @@ WITHOUT_PACKAGE = "import sys; sys.modules['longconvert'] = None\n"
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs CUDA")
+    if item.get_closest_marker("mps") and not torch.backends.mps.is_available():
+        pytest.skip("needs MPS")
 
 
 @pytest.fixture

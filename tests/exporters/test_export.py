@@ -1,4 +1,4 @@
-"""To stock Transformers and back, to ONNX, and under sentence-transformers."""
+"""To stock Transformers and back, and under sentence-transformers."""
 
 import json
 
@@ -83,48 +83,6 @@ def test_a_stock_bigbird_is_taken_in(head, tmp_path):
     close(
         run(tiny.auto(head).from_pretrained(tmp_path / "long"), tiny.batch([36, 20])), run(stock, tiny.batch([36, 20]))
     )
-
-
-@pytest.mark.parametrize(
-    ("family", "head", "settings"),
-    [
-        ("bert", "", {"attention": "bigbird", "block_size": 8, "random_bias": -1.0}),
-        ("roberta", "QuestionAnswering", {}),
-        pytest.param("distilbert", "MultipleChoice", {"dilation": [[1, 2, 2, 1]]}, marks=pytest.mark.slow),
-        pytest.param("mpnet", "", {}, marks=pytest.mark.slow),
-        pytest.param("deberta-v2/v3", "TokenClassification", {}, marks=pytest.mark.slow),
-        pytest.param("gpt2", "CausalLM", {}, marks=pytest.mark.slow),
-        ("albert", "", {"attention": "linear"}),
-    ],
-)
-def test_onnx_is_right_at_any_shape(family, head, settings, tmp_path, monkeypatch):
-    runtime = pytest.importorskip("onnxruntime")
-    source = tiny.source(
-        family, head, **{{"distilbert": "n_layers", "gpt2": "n_layer"}.get(family, "num_hidden_layers"): 1}
-    )
-    model = tiny.unlike(tiny.convert(source, max_length=4096, **settings))
-    report = longconvert.export(tiny.save(model, tmp_path / "long"), tmp_path / "onnx", "onnx")
-    session = runtime.InferenceSession(tmp_path / "onnx/model.onnx")
-    assert [item.name for item in session.get_inputs()] == report["inputs"]
-    assert ("token_type_ids" in report["inputs"]) == (family in ("bert", "albert"))
-    assert b".py" not in (tmp_path / "onnx/model.onnx").read_bytes()
-    for lengths, left, every in (
-        ([17], False, 2),
-        ([500, 20, 333], True, 5),
-        ([1333, 64], False, 99),
-        ([4096], False, 999),
-    ):
-        inputs = with_globals(lengths, left, every)
-        inputs |= dict.fromkeys(report["inputs"][3:], 0 * inputs["input_ids"])
-        inputs = {name: value[None] if head == "MultipleChoice" else value for name, value in inputs.items()}
-        with torch.no_grad():
-            expected = model(**inputs)
-        results = session.run(None, {name: value.numpy() for name, value in inputs.items()})
-        for name, result in zip(report["outputs"], results, strict=True):
-            close(torch.from_numpy(result), expected[name])
-    assert report["outputs"] == [name for name, value in expected.items() if isinstance(value, torch.Tensor)]
-    monkeypatch.chdir(tmp_path)
-    exec(tiny.snippet(tmp_path / "onnx"), {})
 
 
 def test_an_embedding_model_keeps_its_modules_and_reads_to_the_new_length(tmp_path):

@@ -1,0 +1,1 @@
+"""Running a finished model: evaluation, prediction over files, and precision."""

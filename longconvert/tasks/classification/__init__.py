@@ -1,0 +1,1 @@
+"""Classifying documents and pairs of texts, and regression."""

@@ -1,0 +1,1 @@
+"""Embedding and reranking long documents, for search."""

@@ -1,0 +1,1 @@
+"""Summarizing long documents."""
