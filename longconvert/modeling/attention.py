@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedConfig
+from transformers.integrations import is_deepspeed_zero3_enabled
 
 from .backend import AttentionInputs, Backend
 from .flex import FlexBackend
@@ -99,7 +100,8 @@ class SparseSelfAttention(nn.Module):
             layer=self.layer_idx if layer is None else layer,
             tile_size=self.tile_size,
             # Reentrant checkpointing runs first without gradients, and must draw the same dropout both times.
-            may_learn=self.training or torch.is_grad_enabled(),
+            # Under ZeRO-3 every process must call the same modules, whether or not it has global tokens.
+            may_learn=self.training or torch.is_grad_enabled() or is_deepspeed_zero3_enabled(),
         )
         backend = self.backend or BACKENDS.get(getattr(self.config, "_attn_implementation", ""), BACKENDS["sdpa"])
         output = backend.attend(inputs).reshape(*hidden.shape[:2], -1)

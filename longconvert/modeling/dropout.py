@@ -4,6 +4,8 @@ Only the places to drop are drawn. A Poisson number of uniform draws hits each p
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -37,3 +39,28 @@ def dropout(tensor: Tensor, rate: float) -> Tensor:
 class Dropout(nn.Dropout):
     def forward(self, hidden: Tensor) -> Tensor:
         return dropout(hidden, self.p) if self.training else hidden
+
+
+class RandomState:
+    """The state of a device's random generator, kept so that the backward pass can draw the same dropout."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.state = (
+            torch.get_rng_state() if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device)
+        )
+
+    def restore(self) -> None:
+        if self.device.type == "cpu":
+            torch.set_rng_state(self.state)
+        else:
+            torch.get_device_module(self.device).set_rng_state(self.state, self.device)
+
+    @contextmanager
+    def replayed(self) -> Iterator[None]:
+        present = RandomState(self.device)
+        self.restore()
+        try:
+            yield
+        finally:
+            present.restore()

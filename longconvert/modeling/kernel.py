@@ -10,14 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.utils.checkpoint import get_device_states, set_device_states
 
-from .dropout import draws_places, dropout, places_to_drop, zero_
+from .dropout import RandomState, draws_places, dropout, places_to_drop, zero_
 from .layout import Tiles
 
 # How many key elements are gathered at once. A CPU wants them in its caches; an accelerator wants few launches.
 CPU_ELEMENTS_PER_THREAD = 2**19
 ACCELERATOR_ELEMENTS = 2**26
+DEVICES_WITHOUT_FUSED_DROPOUT = ("cpu", "mps")
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,17 @@ class Kernel:
     def with_tables(self, tables: Sequence[Tensor]) -> "Kernel":
         return replace(self, relative=replace(self.relative, tables=tuple(tables))) if self.relative else self
 
+    def is_fused(self, query: Tensor) -> bool:
+        """Whether torch's attention serves. With dropout it is slow on a CPU, and refuses on MPS."""
+        return not self.dropout or query.device.type not in DEVICES_WITHOUT_FUSED_DROPOUT
+
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, tiles: Tiles) -> Tensor:
         # With dropout, torch's CPU attention is not fused. Without a graph the weights can be dropped in place.
         # Both ways draw `places_to_drop` once, as `gradients` does, so all three see the same dropout.
         if draws_places(query, self.dropout) and not torch.is_grad_enabled():
             weights = self.probabilities(query, key, tiles)
             return (zero_(weights, places_to_drop(weights, self.dropout)) @ value).div_(1 - self.dropout)
-        if torch.compiler.is_exporting() or draws_places(query, self.dropout):
+        if torch.compiler.is_exporting() or not self.is_fused(query):
             return dropout(self.probabilities(query, key, tiles), self.dropout) @ value
         offsets = self._offsets(query, key, tiles)
         return functional.scaled_dot_product_attention(query, key, value, offsets, self.dropout, scale=self.scale)
@@ -137,7 +141,7 @@ class _Recomputed(torch.autograd.Function):
     def forward(ctx: Any, work: list[Tiles], kernel: Kernel, *inputs: Tensor) -> Tensor:
         ctx.save_for_backward(*inputs)
         ctx.work, ctx.kernel = work, kernel
-        ctx.random_state = torch.get_rng_state(), *get_device_states(*inputs)
+        ctx.random_state = RandomState(inputs[0].device)
         query, key, value = inputs[:3]
         with torch.autocast(query.device.type, enabled=False):
             return _forward(query, key, value, work, kernel)
@@ -147,12 +151,7 @@ class _Recomputed(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs = ctx.saved_tensors
         sums = [torch.zeros_like(tensor, dtype=torch.promote_types(tensor.dtype, torch.float32)) for tensor in inputs]
-        cpu_state, devices, device_states = ctx.random_state
-        device_type = gradient.device.type
-        with torch.random.fork_rng(devices, device_type=device_type), torch.autocast(device_type, enabled=False):
-            torch.set_rng_state(cpu_state)
-            if devices:
-                set_device_states(devices, device_states, device_type=device_type)
+        with ctx.random_state.replayed(), torch.autocast(gradient.device.type, enabled=False):
             for tiles in ctx.work:
                 _add_gradients(sums, inputs, gradient, tiles, ctx.kernel.with_tables(inputs[3:]))
         return None, None, *(total.to(tensor.dtype) for total, tensor in zip(sums, inputs, strict=True))

@@ -7,11 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedConfig
+from transformers.integrations import is_deepspeed_zero3_enabled
 from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
 
 from .attention import SparseSelfAttention
 from .dropout import Dropout
 from .layout import Layout, make_layout
+from .projections import is_plain_linear
 
 FEED_FORWARD_TOKENS = 1024
 
@@ -65,7 +67,8 @@ class LongBertStyleLayer:
         return PlainStack(config, (cls(config, index) for index in range(config.num_hidden_layers)))
 
     def feed_forward_chunk(self, attention_output: Tensor) -> Tensor:
-        if self.training and attention_output.shape[1] > FEED_FORWARD_TOKENS:
+        # Only a plain layer can be called again: a sharded one has let its weights go, and an adapter has dropout.
+        if self.training and attention_output.shape[1] > FEED_FORWARD_TOKENS and is_plain_linear(self.output.dense):
             return in_slices(self._lean_feed_forward, attention_output)
         return in_slices(super().feed_forward_chunk, attention_output)  # type: ignore[misc]
 
@@ -83,7 +86,8 @@ class LongBertStyleLayer:
 
 def in_slices(function: Callable[[Tensor], Tensor], hidden: Tensor) -> Tensor:
     """Apply a function of single tokens to a long input slice by slice, so that its wide middle stays small."""
-    if torch.compiler.is_compiling() or hidden.shape[1] <= FEED_FORWARD_TOKENS:
+    # Under ZeRO-3 each call of a module gathers its weights, so every process must make the same calls.
+    if torch.compiler.is_compiling() or hidden.shape[1] <= FEED_FORWARD_TOKENS or is_deepspeed_zero3_enabled():
         return function(hidden)
     size = FEED_FORWARD_TOKENS if hidden.device.type == "cpu" else 16 * FEED_FORWARD_TOKENS
     return torch.cat([function(part) for part in hidden.chunk(-(-hidden.shape[1] // size), dim=1)], dim=1)

@@ -41,6 +41,11 @@ def _run(first: Tensor, count: int, step: int = 1) -> Tensor:
     return first + step * torch.arange(count, device=first.device)
 
 
+def _at_most(count: int, limits: Tensor) -> int:
+    """A run of keys need not be longer than the longest sequence has room for."""
+    return largest(limits.clamp(max=count))
+
+
 @dataclass(frozen=True)
 class Prefix(Pattern):
     """Every query sees the first `size` tokens."""
@@ -51,7 +56,7 @@ class Prefix(Pattern):
         return (key < self.size) & (query >= 0)
 
     def candidates(self, queries: Tensor, length: Tensor, stride: int) -> Tensor:
-        return _run(torch.zeros_like(queries[..., :1]), self.size)
+        return _run(torch.zeros_like(queries[..., :1]), _at_most(self.size, length))
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,8 @@ class Window(Pattern):
 
     def candidates(self, queries: Tensor, length: Tensor, stride: int) -> Tensor:
         count = (queries.shape[-1] - 1) * (stride // self.dilation) + 2 * self.reach + 1
-        return _run(queries[..., :1] - self.reach * self.dilation, count, self.dilation)
+        first = torch.maximum(queries[..., :1] - self.reach * self.dilation, queries[..., :1] % self.dilation)
+        return _run(first, _at_most(count, (length + self.dilation - 1) // self.dilation), self.dilation)
 
 
 @dataclass(frozen=True)
@@ -101,7 +107,7 @@ class BlockWindow(Pattern):
 
     def candidates(self, queries: Tensor, length: Tensor, stride: int) -> Tensor:
         blocks = _blocks_touched(queries, self.size) + 2 * self.reach
-        keys = _run(self._bounds(queries[..., :1])[0], blocks * self.size)
+        keys = _run(self._bounds(queries[..., :1])[0].clamp(min=0), _at_most(blocks * self.size, length))
         return torch.where(keys < self._bounds(queries[..., -1:])[1], keys, NO_KEY)
 
 
@@ -142,7 +148,7 @@ class RandomBlocks(Pattern):
         blocks = _run(queries[..., :1] // self.size, _blocks_touched(queries, self.size))
         blocks = torch.minimum(blocks, queries[..., -1:] // self.size)
         drawn = torch.cat([self.draw(blocks, slot, length) for slot in range(self.count)], dim=-1)
-        return _run(drawn[..., None] * self.size, self.size).flatten(-2)
+        return _run(drawn[..., None] * self.size, _at_most(self.size, length)).flatten(-2)
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,7 @@ class TiledBackend:
     def _local_queries(self, inputs: AttentionInputs) -> Tensor:
         layout, settings = inputs.layout, inputs.layout.settings
         plain = not (layout.exporting or inputs.kernel.relative or settings.causal)
+        plain = plain and inputs.kernel.is_fused(inputs.projections.hidden)
         if plain and (settings.attention == "full" or layout.width <= settings.dense_up_to):
             return _full_attention(inputs)
         outputs, order = [], []

@@ -216,8 +216,8 @@ def test_a_mask_of_another_kind_is_refused(mask):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", ["short sequences dense", "bigbird, odd blocks", "causal dilated"])
 def test_flex_attention_equals_the_oracle(name, device):
-    attention = module(backend="flex_attention", size=64, **PATTERNS[name]).to(device)
-    mask, hidden = torch.zeros(2, 500, device=device), torch.randn(2, 500, 64, device=device)
+    attention = module(backend="flex_attention", **PATTERNS[name]).to(device)
+    mask, hidden = torch.zeros(2, 500, device=device), torch.randn(2, 500, 32, device=device)
     mask[0, :5], mask[0, [5, 400]], mask[1, 35:] = -1, 1, -1
     with torch.no_grad():
         close(attention(hidden, mask)[0], dense_attend(attention, hidden, mask)[0])

@@ -223,3 +223,19 @@ def test_feed_forward_slices_change_neither_outputs_nor_gradients(family, monkey
         output = run(model, tiny.batch([150, 80]))
         results.append((output, torch.autograd.grad(output.sin().mean(), model.parameters(), materialize_grads=True)))
     close(*results, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"dilation": 256},
+        {"dilation": 256, "window_shape": "sliding+dilated"},
+        {"window_shape": "blocks", "sink_tokens": 4096},
+        {"attention": "bigbird", "block_size": 4096},
+    ],
+)
+def test_cost_follows_the_input_and_not_the_window(settings):
+    model = tiny.convert(tiny.source(), max_length=128, window=524288, **settings)
+    with Largest() as largest:
+        run(model, tiny.batch([128]))
+    assert largest.elements <= 128**2 * model.config.hidden_size  # Every query with its own copy of every key.

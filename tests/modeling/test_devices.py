@@ -1,0 +1,140 @@
+"""What other devices, and ways of spreading a model over several, ask of it. Most are imitated on the CPU."""
+
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+import tiny
+import torch
+from accelerate.utils import send_to_device
+from test_attention import dense_attend, module
+from tiny import close, run
+
+from longconvert.modeling import dropout, flex, kernel, layers
+from longconvert.modeling.heads import span_loss
+from longconvert.modeling.layout import make_layout
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("mps", marks=pytest.mark.mps)])
+@pytest.mark.parametrize("length", [20, 150])
+def test_training_asks_for_no_fused_dropout_which_mps_lacks(device, length, monkeypatch):
+    fused = torch.nn.functional.scaled_dot_product_attention
+
+    def as_on_mps(query, key, value, attn_mask=None, dropout_p=0.0, **options):
+        assert not dropout_p
+        return fused(query, key, value, attn_mask, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", as_on_mps)
+    monkeypatch.setattr(dropout, "HIGHEST_RATE", 0)  # Only a CPU draws the places to drop.
+    model = tiny.convert(tiny.source("bert", "TokenClassification")).to(device).train()
+    run(model, send_to_device(tiny.batch([length, 9]), device)).sum().backward()
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+    assert "mps" in kernel.DEVICES_WITHOUT_FUSED_DROPOUT
+
+
+def test_the_random_state_is_replayed_with_only_what_torch_mps_offers(monkeypatch):
+    states = ["forward"]
+    monkeypatch.setattr(torch.mps, "get_rng_state", lambda device: states[-1])
+    monkeypatch.setattr(torch.mps, "set_rng_state", lambda state, device: states.append(state))
+    kept = dropout.RandomState(torch.device("mps"))
+    states.append("later")
+    with kept.replayed():
+        assert states[-1] == "forward"
+    assert states[-1] == "later"
+
+
+def replica(module):
+    """What DataParallel makes for each device: a copy whose weights are plain tensors and no parameters."""
+    copied = module._replicate_for_data_parallel()
+    for name, child in module._modules.items():
+        copied._modules[name] = child and replica(child)
+    for name, parameter in module._parameters.items():
+        setattr(copied, name, None if parameter is None else parameter.clone())
+    return copied
+
+
+def test_data_parallel_replicas_keep_the_autocast_of_their_threads():
+    model = tiny.unlike(tiny.convert(tiny.source("bert", "QuestionAnswering")))
+    inputs, seen = tiny.batch([150, 70]), set()
+    expected = run(model, inputs)
+    model.bert.encoder.layer[1].attention.self.register_forward_hook(lambda *call: seen.add(call[2][0].dtype))
+
+    def work(copied):
+        with torch.autocast("cpu", torch.bfloat16):
+            return run(copied, inputs), torch.is_autocast_enabled("cpu")
+
+    with ThreadPoolExecutor(2) as pool:
+        (one, kept), (other, _) = pool.map(work, [replica(model), replica(model)])
+    (one + other).float().sum().backward()
+    assert kept and seen == {torch.bfloat16}
+    assert (one - expected).norm() < 0.05 * expected.norm()
+    assert all(parameter.grad is not None for parameter in model.parameters())
+
+
+def test_losses_and_layouts_follow_a_device_map():
+    logits, real = torch.zeros(2, 9, device="meta"), torch.ones(2, 9, dtype=torch.bool)
+    assert span_loss(logits, torch.tensor([1, 2]), real).device == logits.device
+
+    model = tiny.convert(tiny.source("bert", "MultipleChoice"))
+    model.classifier.to("meta").register_forward_pre_hook(lambda _, inputs: send_to_device(inputs, "meta"))
+    inputs = {name: tensor[None] for name, tensor in tiny.batch([50, 40]).items()}
+    assert model(**inputs, labels=torch.tensor([1])).loss.device.type == "meta"
+
+    layout = make_layout(torch.tensor([[-1, 1, 0]])[:, None, None], model.config)
+    assert send_to_device(layout, "cpu") is layout
+    assert layout.with_first_token_in_front(torch.zeros(1, 3, 4, device="meta")).device.type == "meta"
+
+
+def shard(model, calls):
+    """As ZeRO-3 does: a linear layer has its weight only while it runs forward or backward, and gathers it then."""
+    for name, layer in model.named_modules():
+        if isinstance(layer, torch.nn.Linear):
+            whole, layer.weight.data = layer.weight.data, torch.empty(0)
+
+            def gather(layer, *_, whole=whole, name=name):
+                calls.append(name)
+                layer.weight.data = whole
+
+            def release(layer, *_):
+                layer.weight.data = torch.empty(0)
+
+            layer.register_forward_pre_hook(gather)
+            layer.register_forward_hook(release)
+            layer.register_full_backward_pre_hook(gather)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_under_zero_3_weights_are_read_only_by_their_modules_and_alike_on_every_input(training, monkeypatch):
+    model = tiny.unlike(tiny.convert(tiny.source("bert", "TokenClassification"))).train(training)
+    long, short = tiny.batch([150, 70]), tiny.batch([20])
+    short["global_attention_mask"] = torch.zeros(1, 20)
+
+    def step(inputs):
+        torch.manual_seed(0)
+        with torch.set_grad_enabled(training):
+            output = run(model, inputs)
+        return output, training and torch.autograd.grad(output.sum(), model.bert.embeddings.LayerNorm.weight)
+
+    expected, calls = step(long), []
+    monkeypatch.setattr(layers, "FEED_FORWARD_TOKENS", 37)
+    zero_3 = SimpleNamespace(is_zero3=lambda: True)
+    monkeypatch.setattr("transformers.integrations.deepspeed._hf_deepspeed_config_weak_ref", lambda: zero_3)
+    shard(model, calls)
+    close(step(long), expected)
+    on_long = calls.copy()
+    calls.clear()
+    step(short)
+    assert calls == on_long
+
+
+@torch.no_grad()
+def test_flex_attention_compiles_once_for_many_shapes_and_layers_and_takes_small_heads():
+    compiled = torch._dynamo.utils.counters["stats"]
+    before = compiled["unique_graphs"]
+    attention = module(backend="flex_attention", attention="bigbird", block_size=7, random_bias=-2.0)
+    assert attention.head_size < flex.SMALLEST_HEAD
+    for attention.layer_idx, length in enumerate(range(513, 1024, 21)):
+        hidden = torch.randn(1, length, 32)
+        output = attention(hidden)[0]
+    close(output, dense_attend(attention, hidden)[0])
+    assert compiled["unique_graphs"] <= before + 1
