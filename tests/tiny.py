@@ -27,6 +27,8 @@ SEQ2SEQ = {
     **{f"{part}_attention_heads": 4 for part in ("encoder", "decoder")},
     "init_std": 0.2,
 }
+T5 = {"d_model": 32, "d_kv": 6, "d_ff": 48, "num_layers": 2, "num_heads": 4, "n_positions": LENGTH}
+T5 |= {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 12, "decoder_start_token_id": 1}
 DEBERTA = {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "pooler_hidden_size": 32}
 # A row for each family, and one for each variant that takes another path through the code.
 CONFIGS = {
@@ -45,14 +47,18 @@ CONFIGS = {
     "big_bird": SIZES | {"attention_type": "original_full", "sep_token_id": 2},
     "bart": SEQ2SEQ,
     "mbart": SEQ2SEQ | {"scale_embedding": True},
+    "pegasus": SEQ2SEQ,
+    "t5": T5 | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False},
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4},
 }
-ENCODERS = [family for family in CONFIGS if family not in ("bart", "mbart", "gpt2")]
+ENCODER_DECODERS = ["bart", "mbart", "pegasus", "t5"]
+ENCODERS = [family for family in CONFIGS if family not in (*ENCODER_DECODERS, "gpt2")]
 HEADS = ["", "MaskedLM", "QuestionAnswering", "SequenceClassification", "TokenClassification", "MultipleChoice"]
 BATTERY = [
     *((family, head) for family in ENCODERS for head in HEADS),
-    *((family, head) for family in ("bart", "mbart") for head in ("", "Seq2SeqLM")),
-    *(("gpt2", head) for head in ("", "CausalLM")),
+    *((family, head) for family in ENCODER_DECODERS for head in ("", "Seq2SeqLM")),
+    *((family, head) for family in ("bart", "mbart", "t5") for head in ("SequenceClassification", "QuestionAnswering")),
+    *(("gpt2", head) for head in ("", "CausalLM", "SequenceClassification")),
 ]
 
 
@@ -150,6 +156,8 @@ def batch(lengths, left=False, seed=0):
         tokens = torch.randint(5, VOCABULARY, (length,), generator=generator)
         if length >= 8:
             tokens[[0, 4, 5, -1]] = torch.tensor([0, 2, 2, 2])
+        if length == 1:  # An encoder-decoder's classifier needs a </s>.
+            tokens[0] = 2
         row[width - length if left else 0 :][:length] = tokens
     return {"input_ids": ids, "attention_mask": (ids != 1).long()}
 
@@ -159,7 +167,7 @@ def run(model, inputs, **extra):
     mask, given = inputs["attention_mask"], dict(inputs)
     if type(model).__name__.endswith("MultipleChoice"):
         given = {name: tensor[None] for name, tensor in inputs.items()}
-    if model.config.is_encoder_decoder:
+    if model.config.is_encoder_decoder and not type(model).__name__.endswith(("Classification", "Answering")):
         given["decoder_input_ids"] = torch.tensor([[2, 7, 9]]).expand(len(mask), -1)
     output = model(**given, **extra)
     first = torch.stack([output.start_logits, output.end_logits], -1) if "start_logits" in output else output[0]

@@ -72,6 +72,6 @@ def exact_length(source: PreTrainedConfig, settings: Settings) -> int:
     table_only = set() if settings.skip_late_rows else {"max_length", *TABLE_SETTINGS}
     if (family.keeps_long_outputs or is_converted(source.model_type)) and changed <= table_only:
         return min(limit, source_length_of(source)) if changed - {"max_length"} else limit
-    if changed & {"global_tokens", "global_pairs"} and settings.global_projections:
+    if changed & {"global_tokens", "global_pairs", "global_prefix"} and settings.global_projections:
         return 0
     return min(limit, old["dense_up_to"], settings.dense_up_to, source_length_of(source))

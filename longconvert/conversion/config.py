@@ -2,7 +2,7 @@
 
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
-from ..families.table import family_of
+from ..families.table import family_for
 from ..modeling.settings import Settings
 from .settings import source_length_of
 
@@ -10,7 +10,7 @@ from .settings import source_length_of
 def long_config(
     config: PreTrainedConfig, settings: Settings, tokenizer: PreTrainedTokenizerBase | None
 ) -> PreTrainedConfig:
-    family = family_of(config.model_type)
+    family = family_for(config)
     values = family.config_values(config, settings)
     for name in ("model_type", "auto_map", "_name_or_path", "transformers_weights"):
         values.pop(name, None)

@@ -14,6 +14,8 @@ from .weights import head_tensors, renamed
 
 def architectures_of(config: PreTrainedConfig, tensors: Mapping[str, Tensor]) -> list[str] | None:
     family = family_of(config.model_type)
+    if (corrected := family.architectures(config.architectures, tensors)) != config.architectures:
+        return corrected
     if not config.architectures:
         return _inferred(config, renamed(tensors, family))
     # Embedding models are saved from a base model, often under a config that still names a masked-LM head.

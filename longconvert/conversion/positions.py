@@ -19,6 +19,8 @@ def grow(table: Tensor, settings: Settings, source_length: int) -> Tensor:
         return _interpolate(table, length)
     if settings.positions == "hierarchical":
         return torch.cat([table, _hierarchical(table[:source_length], length)[len(table) :]])
+    if settings.positions == "sinusoidal":
+        return torch.cat([table, _sinusoids(length, table.shape[1])[len(table) :].to(table)])
     first, last = settings.cycle_rows or (0, source_length - 1)
     new = torch.arange(len(table), length, device=table.device) - source_length
     exact = table.to(torch.promote_types(table.dtype, torch.float32))
@@ -90,3 +92,10 @@ def _hierarchical(table: Tensor, length: int) -> Tensor:
         shift = (table.float() - table[0].float()) * (HIERARCHICAL_ALPHA / (1 - HIERARCHICAL_ALPHA))
         table = (table[places % len(table)].float() + shift[places // len(table)]).to(table.dtype)
     return table
+
+
+def _sinusoids(length: int, size: int) -> Tensor:
+    """Pegasus's table: the sines of all frequencies, and then the cosines."""
+    frequencies = 10_000 ** (-torch.arange(0, size, 2, dtype=torch.float64) / size)
+    angles = torch.arange(length)[:, None] * frequencies
+    return torch.cat([angles.sin(), angles.cos()[:, : size // 2]], dim=1)

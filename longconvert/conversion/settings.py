@@ -8,7 +8,7 @@ from transformers import PreTrainedConfig
 
 from ..checkpoints import usable_length
 from ..families.family import Family
-from ..families.table import family_of, is_converted
+from ..families.table import family_for, family_of, is_converted
 from ..modeling.settings import Settings
 from .cycles import default_cycle
 
@@ -30,7 +30,7 @@ def previous_settings(config: PreTrainedConfig) -> dict[str, Any]:
     if is_converted(config.model_type):
         return Settings.from_saved(config.longconvert).to_dict()
     stock = family_of(config.model_type).stock_settings(config)
-    return stock and {"global_pairs": False} | stock
+    return stock and Settings.later_defaults() | stock
 
 
 def source_length_of(config: PreTrainedConfig) -> int:
@@ -45,7 +45,7 @@ def resolve_settings(
 
     The default `cycle_rows` is final only with the source's `tensors`. Options can be checked before those are read.
     """
-    family, given, inherited = family_of(config.model_type), Settings.given(options), previous_settings(config)
+    family, given, inherited = family_for(config), Settings.given(options), previous_settings(config)
     family.check_source(config)
     if any(name in given and given[name] != inherited.get(name) for name in ("attention", "causal")):
         inherited = _without_attention_settings(inherited, given)

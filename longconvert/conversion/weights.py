@@ -26,7 +26,8 @@ def convert_tensors(
     family, settings = family_of(config.model_type), Settings.from_saved(config.longconvert)
     with torch.device("meta"):
         model = family.model_class(family.auto_name(config.architectures))(config)
-    tensors = renamed(source, family_of(source_config.model_type))
+    source_family = family_of(source_config.model_type)
+    tensors = source_family.adapt_tensors(renamed(source, source_family), source_config)
     prefix = f"{model.base_model_prefix}."
     prefix = prefix if any(name.startswith(prefix) for name in tensors) else ""
     expected = {prefix + name: value.shape for name, value in model.base_model.state_dict().items()}
@@ -102,7 +103,7 @@ def match_global_projections(tensors: dict[str, Tensor], expected: Collection[st
 
 
 def _check(tensors: Mapping[str, Tensor], expected: Mapping[str, torch.Size], config: PreTrainedConfig) -> None:
-    tied_or_optional = re.compile(r"pooler\.|embed_tokens\.|shared\.")
+    tied_or_optional = re.compile(r"pooler\.|embed_tokens\.|shared\.|^lm_head\.")
     for name, shape in expected.items():
         if name not in tensors and not tied_or_optional.search(name):
             raise ValueError(

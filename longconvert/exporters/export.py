@@ -33,7 +33,8 @@ def export(
     Args:
         model: A converted checkpoint.
         output: The folder to write. It appears only once it is complete and has passed its check.
-        to: `transformers` for a stock `longformer`, `big_bird` or `led` checkpoint, or `onnx` for `model.onnx`.
+        to: `transformers` for a stock `longformer`, `big_bird`, `led` or `longt5` checkpoint, or `onnx` for
+            `model.onnx`.
         overwrite: Replace a folder that holds anything.
         revision: The revision of `model` on the Hub.
 

@@ -50,9 +50,9 @@ def export_stock(source: Checkpoint, folder: Path) -> dict[str, Any]:
     if unused := sorted(tensors.keys() - shapes.keys() - model.state_dict().keys()):
         notes.append(f"{len(unused)} tensors that this head does not use stay in the file.")
     missing = [name for name in info["missing_keys"] if "pooler." not in name]  # A head that uses one fails below.
+    notes += _global_token_notes(ours, stock, target, auto_name)
     length, ours.config.longconvert = target.comparable()
-    how = "with the same global tokens" if target.takes_global_mask else "with full attention"
-    detail = f"the stock class against the converted model at {length} tokens, {how}"
+    detail = f"the stock class against the converted model at {length} tokens, with {target.compared_with}"
     checks = [
         Check(name="weights", passed=not missing, detail=f"tensors missing: {', '.join(missing) or 'none'}"),
         measured("export", detail, _difference(ours, stock, target, auto_name, length)),
@@ -87,6 +87,7 @@ def _stock_config(target: Target, layout: StockLayout) -> PreTrainedConfig:
     known = inspect.signature(config_class).parameters.keys() - {"architectures", "transformers_version"}
     values = {name: saved[name] for name in known & saved.keys()}
     values |= {name: saved.get(name) for name in ("bos_token_id", "eos_token_id")}
+    values |= {name: saved[name] for name in saved.keys() & {"task_specific_params"}}
     return config_class(**values | {"pad_token_id": target.config.pad_token_id or 0} | target.config_values())
 
 
@@ -135,12 +136,20 @@ def _short_input_notes(ours: PreTrainedModel, stock: PreTrainedModel, target: Ta
     return notes
 
 
+def _global_token_notes(ours: PreTrainedModel, stock: PreTrainedModel, target: Target, auto_name: str) -> list[str]:
+    """What a stock class that has no global tokens changes on an input that is just long enough to be sparse."""
+    length = min(target.settings.dense_up_to + target.comparable()[0], target.settings.max_length)
+    if target.comparable()[1].get("global_tokens") != "none" or ours.global_rule(target.settings) == "none":
+        return []
+    value = _difference(ours, stock, target, auto_name, length)
+    return [f"Long inputs: on {length} random tokens, outputs differ by up to {value:.1%} of the largest."]
+
+
 def _difference(ours: PreTrainedModel, stock: PreTrainedModel, target: Target, auto_name: str, length: int) -> float:
     inputs = probe(target.config, [length, max(1, length * 2 // 3)])
-    inputs["global_attention_mask"] = (torch.arange(length) % 97 < 2).long() * inputs["attention_mask"]
+    if target.takes_global_mask:
+        inputs["global_attention_mask"] = (torch.arange(length) % 97 < 2).long() * inputs["attention_mask"]
     given = for_head(inputs, target.config, auto_name)
     expected = outputs_of(ours, given)
-    if not target.takes_global_mask:
-        del given["global_attention_mask"]
     with quiet():
         return difference(outputs_of(stock, given), expected, inputs["attention_mask"])

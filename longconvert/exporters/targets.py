@@ -4,6 +4,7 @@ from typing import Any
 
 from transformers import PreTrainedConfig
 
+from ..families.table import family_of
 from ..modeling.settings import Settings
 
 
@@ -13,6 +14,7 @@ class Target:
     model_type = "longformer"
     prefix = "longformer."  # Of the base model's tensors.
     takes_global_mask = True
+    compared_with = "the same global tokens"
 
     def __init__(self, config: PreTrainedConfig) -> None:
         self.config = config
@@ -46,12 +48,7 @@ class Target:
         return min(self.settings.max_length, max(self.windows) + 137, 2048), {"dense_up_to": 0}
 
     def differences(self, head: str) -> list[str]:
-        settings, notes = self.settings, []
-        if settings.dense_up_to:
-            notes.append(
-                f"Short inputs: the stock class has no full attention for inputs of up to {settings.dense_up_to} "
-                "tokens, so those longer than half the window no longer give the source's outputs."
-            )
+        settings, notes = self.settings, self._short_input_differences()
         if settings.global_tokens != "stock":
             rule = {
                 "QuestionAnswering": "what precedes the first separator, and demands exactly three separators",
@@ -63,6 +60,14 @@ class Target:
                 f"model's outputs (global_tokens={settings.global_tokens}); a 2 in attention_mask marks nothing."
             )
         return notes
+
+    def _short_input_differences(self) -> list[str]:
+        if not self.settings.dense_up_to:
+            return []
+        return [
+            f"Short inputs: the stock class has no full attention for inputs of up to {self.settings.dense_up_to} "
+            "tokens, so those longer than half the window no longer give the source's outputs."
+        ]
 
     def _window_values(self) -> dict[str, Any]:
         if any(max(self.windows) % window for window in self.windows):
@@ -96,9 +101,36 @@ class Led(Target):
         return [*super().differences(head), PAD_ON_THE_RIGHT]
 
 
+class LongT5(Target):
+    """Its `local` attention is a sliding window and nothing else."""
+
+    model_type, prefix = "longt5", ""
+    takes_global_mask, compared_with = False, "no global tokens"
+
+    def obstacles(self) -> dict[str, Any]:
+        return super().obstacles() | {"a different window in each layer": len(set(self.windows)) > 1}
+
+    def config_values(self) -> dict[str, Any]:
+        kept = {name: getattr(self.config, name) for name in ("decoder_start_token_id", "scale_decoder_outputs")}
+        return kept | {"encoder_attention_type": "local", "local_radius": self.windows[0] // 2}
+
+    def comparable(self) -> tuple[int, dict[str, Any]]:
+        length, settings = super().comparable()
+        return length, settings | {"global_tokens": "none"}
+
+    def differences(self, head: str) -> list[str]:
+        if self.settings.global_tokens in ("none", "stock"):
+            return self._short_input_differences()
+        return [
+            *self._short_input_differences(),
+            "Global tokens: the stock class has none, so a token sees the instruction only from within its window. "
+            "For equal outputs on long inputs, train a model that was converted with --global-tokens none.",
+        ]
+
+
 class BigBird(Target):
     model_type, prefix, position_offset = "big_bird", "bert.", 0
-    takes_global_mask = False
+    takes_global_mask, compared_with = False, "full attention"
 
     def config_values(self) -> dict[str, Any]:
         return self._separator_values() | {
@@ -128,4 +160,6 @@ class BigBird(Target):
 def target_for(config: PreTrainedConfig) -> Target:
     if config.current_settings().attention == "bigbird":
         return BigBird(config)
+    if LongT5.model_type in family_of(config.model_type).exports:
+        return LongT5(config)
     return Led(config) if config.is_encoder_decoder else Target(config)

@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from ..modeling.settings import Settings
 
 if TYPE_CHECKING:
+    from torch import Tensor
     from transformers import PreTrainedConfig, PreTrainedTokenizerBase
+
+ENCODER_DECODER_SETTINGS = ("global_prefix",)
 
 
 class Kind(StrEnum):
@@ -45,6 +48,20 @@ class Family:
     keeps_long_outputs: ClassVar[bool] = True
     # Whether the unconverted class must be told which tokens are global.
     needs_global_mask: ClassVar[bool] = False
+    # Whether the position table follows a formula, which `positions=sinusoidal` continues.
+    sinusoidal: ClassVar[bool] = False
+
+    def narrowed(self, architectures: list[str] | None) -> "Family":
+        """The family that converts a source with this head: another, where the head leaves out half the model."""
+        return self
+
+    def architectures(self, named: list[str] | None, tensor_names: Collection[str]) -> list[str] | None:
+        """The classes that a config names, corrected by what the weights hold."""
+        return named
+
+    def stock_auto_name(self, auto_name: str) -> str:
+        """The Auto class that loads the source of what `auto_name` loads once it is converted."""
+        return auto_name
 
     # The converted classes
 
@@ -54,12 +71,17 @@ class Family:
         return f"long-{self.model_type}"
 
     @property
+    def long_stem(self) -> str:
+        """How the converted classes' names begin."""
+        return f"Long{self.stem}"
+
+    @property
     def module_name(self) -> str:
         return f"longconvert.modeling.modeling_{self.long_type.replace('-', '_')}"
 
     @property
     def config_class(self) -> Any:
-        return getattr(import_module(self.module_name), f"Long{self.stem}Config")
+        return getattr(import_module(self.module_name), f"{self.long_stem}Config")
 
     def model_class(self, auto_name: str) -> Any:
         """This family's counterpart of an Auto class, such as `AutoModelForMaskedLM`."""
@@ -72,7 +94,7 @@ class Family:
         """The Auto class for the head that a config names: `AutoModel` if it names none that this family has."""
         for name in architectures or []:
             for auto_name, own in self.config_class.class_names().items():
-                head = own.removeprefix(f"Long{self.stem}")
+                head = own.removeprefix(self.long_stem)
                 if head not in ("Config", "Model") and name.endswith(head):
                     return auto_name
             if name.endswith("ForPreTraining"):
@@ -102,9 +124,10 @@ class Family:
     def check_source(self, config: "PreTrainedConfig") -> None:
         """Refuse a variant of the architecture that the converted classes would not reproduce."""
         names = config.architectures or []
-        decoder = getattr(config, "is_decoder", False) or any(
+        causal_head = not config.is_encoder_decoder and any(
             name.endswith(("CausalLM", "LMHeadModel")) for name in names
         )
+        decoder = getattr(config, "is_decoder", False) or causal_head
         if decoder and self.kind is not Kind.CAUSAL:
             raise ValueError(f"This {config.model_type} model is set up as a decoder. Supported: its {self.kind} form.")
         if getattr(config, "attention_window", None) and not self.stock_settings(config):
@@ -132,6 +155,11 @@ class Family:
         """Refuse settings that this family cannot follow."""
         if settings.attention == "linear" and self.relative_bias:
             raise ValueError(f"linear attention cannot hold the relative position bias of {self.model_type}.")
+        if settings.positions == "sinusoidal" and not self.sinusoidal:
+            raise ValueError(f"positions=sinusoidal is for Pegasus; the positions of {self.model_type} are learnt.")
+        for name in ENCODER_DECODER_SETTINGS:
+            if self.kind is not Kind.ENCODER_DECODER and getattr(settings, name) != getattr(Settings, name):
+                raise ValueError(f"{name} applies to encoder-decoders, not to this {self.kind} model.")
 
     # Conversion
 
@@ -143,6 +171,10 @@ class Family:
     def tensor_name(self, name: str) -> str:
         """What a tensor of the source is called in the converted model."""
         return name
+
+    def adapt_tensors(self, tensors: Mapping[str, "Tensor"], config: "PreTrainedConfig") -> dict[str, "Tensor"]:
+        """The source's tensors, already renamed, in the shapes that the converted model has before it grows."""
+        return dict(tensors)
 
     def separator_id(self, config: "PreTrainedConfig", tokenizer: "PreTrainedTokenizerBase | None") -> int | None:
         """The token that ends the first segment of a pair."""

@@ -1,4 +1,4 @@
-"""Where each family's tensors go in Transformers' own Longformer, BigBird and LED."""
+"""Where each family's tensors go in Transformers' own Longformer, BigBird, LED and LongT5."""
 
 from .family import StockLayout
 
@@ -97,3 +97,4 @@ BART = {
         },
     )
 }
+T5 = {"longt5": StockLayout(("", "Seq2SeqLM"), {r"(encoder\.block\.\d+\.layer\.0)\.Self": r"\1.LocalSelf"})}

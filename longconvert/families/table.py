@@ -1,10 +1,14 @@
 """The table of families."""
 
+from typing import TYPE_CHECKING
+
 from . import stock_layouts as stock
 from .family import Family
-from .variants import Bart, BigBird, Deberta, Gpt2, StockLongformer
+from .seq2seq import MT5, T5, Bart, Pegasus, StockLed, T5Encoder
+from .variants import BigBird, Deberta, Gpt2, StockLongformer
 
-BART_PROJECTIONS, BART_POSITIONS = ("q_proj", "k_proj", "v_proj"), "encoder.embed_positions.weight"
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
 
 FAMILIES = {
     family.model_type: family
@@ -20,13 +24,18 @@ FAMILIES = {
         Deberta("deberta-v2", "DebertaV2", lora_targets=("query_proj", "key_proj", "value_proj"), relative_bias=True),
         BigBird("big_bird", "BigBird", stock.BIG_BIRD),
         StockLongformer("longformer", "Roberta"),
-        Bart("bart", "Bart", stock.BART, lora_targets=BART_PROJECTIONS, position_table=BART_POSITIONS),
-        Bart("mbart", "MBart", lora_targets=BART_PROJECTIONS, position_table=BART_POSITIONS),
+        Bart("bart", "Bart", stock.BART),
+        Bart("mbart", "MBart"),
+        Pegasus("pegasus", "Pegasus"),
+        StockLed("led", "Bart"),
+        T5("t5", "T5", stock.T5),
+        MT5("mt5", "MT5", trained_length=1024),
         Gpt2("gpt2", "GPT2", lora_targets=("c_attn",), position_table="wpe.weight"),
     )
 }
 # By the model type of a converted model. A source that becomes another family's model has no entry of its own.
 CONVERTED = {family.long_type: FAMILIES[family.long_type.removeprefix("long-")] for family in FAMILIES.values()}
+CONVERTED["long-t5-encoder"] = T5Encoder("t5", "T5")
 
 
 def is_converted(model_type: str) -> bool:
@@ -42,3 +51,8 @@ def family_of(model_type: str) -> Family:
     if family := find_family(model_type):
         return family
     raise ValueError(f"Models of type {model_type!r} are not supported. Supported: {', '.join(FAMILIES)}.")
+
+
+def family_for(config: "PreTrainedConfig") -> Family:
+    """The family that converts a model. Unlike `family_of`, it also goes by the head that the config names."""
+    return family_of(config.model_type).narrowed(config.architectures)

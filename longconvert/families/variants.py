@@ -1,4 +1,4 @@
-"""The families that differ from a BERT-like encoder in more than their names."""
+"""The encoders and causal models that differ from BERT in more than their names."""
 
 import re
 from collections.abc import Collection
@@ -100,25 +100,6 @@ class StockLongformer(Family):
         return config.sep_token_id
 
 
-class Bart(Family):
-    """Only the encoder is converted. `max_position_embeddings` stays the decoder's."""
-
-    kind = Kind.ENCODER_DECODER
-
-    def table_offset(self, config: "PreTrainedConfig") -> int:
-        return 2
-
-    def defaults(self, source_length: int) -> dict[str, Any]:
-        return {"skip_late_rows": False}
-
-    def check_settings(self, config: "PreTrainedConfig", settings: Settings) -> None:
-        if settings.skip_late_rows:
-            raise ValueError("skip_late_rows applies to encoders, not to an encoder-decoder.")
-
-    def config_values(self, config: "PreTrainedConfig", settings: Settings) -> dict[str, Any]:
-        return config.to_dict()
-
-
 class Gpt2(Family):
     kind = Kind.CAUSAL
 
@@ -127,5 +108,6 @@ class Gpt2(Family):
         return {"causal": True, "window": 2 * source_length, "global_projections": False}
 
     def check_settings(self, config: "PreTrainedConfig", settings: Settings) -> None:
+        super().check_settings(config, settings)
         if settings.global_projections or not settings.causal:
             raise ValueError("gpt2 is always causal, and has no global projections.")

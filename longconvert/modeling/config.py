@@ -19,6 +19,7 @@ class LongConfig:
     heads: ClassVar[tuple[str, ...]] = ENCODER_HEADS
     renamed_heads: ClassVar[dict[str, str]] = {}
     required_settings: ClassVar[dict[str, Any]] = {}
+    has_position_table: ClassVar[bool] = True  # Without one, no size in the config limits the length.
     # Saving a config with this set copies its file, which also holds the models, and all that the file imports.
     _auto_class = "AutoConfig"
     longconvert: dict[str, Any]
@@ -39,7 +40,7 @@ class LongConfig:
         """The settings as they stand, checked against the model. Every forward pass reads them."""
         settings = Settings.from_saved(self.longconvert)
         settings.check_shape(self.num_hidden_layers, self.num_attention_heads)
-        if not self.is_encoder_decoder and settings.max_length > self.table_length():
+        if self.has_position_table and not self.is_encoder_decoder and settings.max_length > self.table_length():
             raise ValueError(
                 f"max_length is {settings.max_length}, but the sizes in the config allow {self.table_length()}. "
                 "Convert the model again to make it longer."

@@ -1,24 +1,47 @@
-"""BART with a sparse encoder. The decoder is the stock one."""
+"""BART with a sparse encoder."""
 
+from torch import Tensor
 from transformers import BartConfig
 from transformers.models.bart import modeling_bart as stock
 
 from .attention import SparseSelfAttention
-from .seq2seq import LongSeq2SeqConfig, LongSeq2SeqEncoder, LongSeq2SeqHead, LongSeq2SeqModel
+from .bart_style import BartStyleCrossAttention, BartStyleEncoder, BartStyleModel
+from .heads import LongHead
+from .seq2seq import LongGenerationHead, LongSeq2SeqConfig
+from .seq2seq_heads import LongSeq2SeqClassificationHead, LongSeq2SeqQuestionHead
 
 
 class LongBartConfig(LongSeq2SeqConfig, BartConfig):
     model_type = "long-bart"
 
 
-class LongBartEncoder(LongSeq2SeqEncoder, stock.BartEncoder):
+class LongBartEncoder(BartStyleEncoder, stock.BartEncoder):
     config_class = LongBartConfig
     _can_record_outputs = {"hidden_states": stock.BartEncoderLayer, "attentions": SparseSelfAttention}
 
 
-class LongBartModel(LongSeq2SeqModel, stock.BartModel):
-    config_class, encoder_class = LongBartConfig, LongBartEncoder
+class LongBartCrossAttention(BartStyleCrossAttention, stock.BartAttention):
+    pass
 
 
-class LongBartForConditionalGeneration(LongSeq2SeqHead, stock.BartForConditionalGeneration):
+class LongBartModel(BartStyleModel, stock.BartModel):
+    config_class, encoder_class, cross_attention_class = LongBartConfig, LongBartEncoder, LongBartCrossAttention
+
+
+class LongBartForConditionalGeneration(LongGenerationHead, LongHead, stock.BartForConditionalGeneration):
+    config_class, base_class = LongBartConfig, LongBartModel
+
+
+class LongBartHead(LongHead):
+    def shift_right(self, input_ids: Tensor) -> Tensor:
+        return stock.shift_tokens_right(input_ids, self.config.pad_token_id, self.config.decoder_start_token_id)
+
+
+class LongBartForSequenceClassification(
+    LongSeq2SeqClassificationHead, LongBartHead, stock.BartForSequenceClassification
+):
+    config_class, base_class = LongBartConfig, LongBartModel
+
+
+class LongBartForQuestionAnswering(LongSeq2SeqQuestionHead, LongBartHead, stock.BartForQuestionAnswering):
     config_class, base_class = LongBartConfig, LongBartModel

@@ -10,6 +10,7 @@ from transformers.pytorch_utils import Conv1D
 
 from .attention import SparseSelfAttention
 from .base import LongPreTrainedModel
+from .caches import given_cache
 from .config import LongConfig
 from .heads import LongHead
 from .layout import Layout, make_layout
@@ -18,15 +19,9 @@ from .masks import positions
 
 class LongGPT2Config(LongConfig, GPT2Config):
     model_type = "long-gpt2"
-    heads = ("CausalLM",)
+    heads = ("CausalLM", "SequenceClassification")
     renamed_heads = {"CausalLM": "LMHeadModel"}
     required_settings = {"causal": True, "global_projections": False}
-
-
-def given_cache(kwargs: dict[str, Any]) -> Any:
-    """Transformers is renaming `past_key_values` to `cache`, and the supported versions use either."""
-    cache = kwargs.get("cache")
-    return kwargs.get("past_key_values") if cache is None else cache
 
 
 class LongGPT2Attention(SparseSelfAttention):
@@ -130,3 +125,28 @@ class LongGPT2LMHeadModel(LongHead, stock.GPT2LMHeadModel):
         if mask is not None and kwargs.get("position_ids") is None:
             kwargs["position_ids"] = positions(mask != 0)
         return super().generate(*args, **kwargs)
+
+
+class LongGPT2ForSequenceClassification(LongHead, stock.GPT2ForSequenceClassification):
+    config_class, base_class = LongGPT2Config, LongGPT2Model
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        *,
+        attention_mask: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        labels: Tensor | None = None,
+        global_attention_mask: Tensor | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        return super().forward(
+            input_ids,
+            attention_mask=attention_mask,
+            position_ids=position_ids,
+            inputs_embeds=inputs_embeds,
+            labels=labels,
+            global_attention_mask=global_attention_mask,
+            **{"use_cache": False} | kwargs,
+        )

@@ -1,24 +1,47 @@
-"""mBART with a sparse encoder. The decoder is the stock one."""
+"""mBART with a sparse encoder."""
 
+from torch import Tensor
 from transformers import MBartConfig
 from transformers.models.mbart import modeling_mbart as stock
 
 from .attention import SparseSelfAttention
-from .seq2seq import LongSeq2SeqConfig, LongSeq2SeqEncoder, LongSeq2SeqHead, LongSeq2SeqModel
+from .bart_style import BartStyleCrossAttention, BartStyleEncoder, BartStyleModel
+from .heads import LongHead
+from .seq2seq import LongGenerationHead, LongSeq2SeqConfig
+from .seq2seq_heads import LongSeq2SeqClassificationHead, LongSeq2SeqQuestionHead
 
 
 class LongMBartConfig(LongSeq2SeqConfig, MBartConfig):
     model_type = "long-mbart"
 
 
-class LongMBartEncoder(LongSeq2SeqEncoder, stock.MBartEncoder):
+class LongMBartEncoder(BartStyleEncoder, stock.MBartEncoder):
     config_class = LongMBartConfig
     _can_record_outputs = {"hidden_states": stock.MBartEncoderLayer, "attentions": SparseSelfAttention}
 
 
-class LongMBartModel(LongSeq2SeqModel, stock.MBartModel):
-    config_class, encoder_class = LongMBartConfig, LongMBartEncoder
+class LongMBartCrossAttention(BartStyleCrossAttention, stock.MBartAttention):
+    pass
 
 
-class LongMBartForConditionalGeneration(LongSeq2SeqHead, stock.MBartForConditionalGeneration):
+class LongMBartModel(BartStyleModel, stock.MBartModel):
+    config_class, encoder_class, cross_attention_class = LongMBartConfig, LongMBartEncoder, LongMBartCrossAttention
+
+
+class LongMBartForConditionalGeneration(LongGenerationHead, LongHead, stock.MBartForConditionalGeneration):
+    config_class, base_class = LongMBartConfig, LongMBartModel
+
+
+class LongMBartHead(LongHead):
+    def shift_right(self, input_ids: Tensor) -> Tensor:
+        return stock.shift_tokens_right(input_ids, self.config.pad_token_id)
+
+
+class LongMBartForSequenceClassification(
+    LongSeq2SeqClassificationHead, LongMBartHead, stock.MBartForSequenceClassification
+):
+    config_class, base_class = LongMBartConfig, LongMBartModel
+
+
+class LongMBartForQuestionAnswering(LongSeq2SeqQuestionHead, LongMBartHead, stock.MBartForQuestionAnswering):
     config_class, base_class = LongMBartConfig, LongMBartModel

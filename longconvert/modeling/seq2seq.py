@@ -1,85 +1,61 @@
-"""What BART and mBART share: a sparse encoder with a position table of its own length, under the stock decoder."""
+"""What every encoder-decoder shares: a sparse encoder, under a decoder that can read all its states."""
 
 from typing import Any, ClassVar
 
-from torch import Tensor, nn
-from transformers import PreTrainedConfig
+import torch
+from torch import Tensor
+from transformers import EncoderDecoderCache, PreTrainedConfig
 
-from .attention import SparseSelfAttention
-from .base import LongPreTrainedModel, with_attention_flag
+from .base import LongPreTrainedModel
 from .config import LongConfig
-from .heads import LongHead
-from .layout import Layout, make_layout
-from .masks import positions
-
-POSITION_OFFSET = 2
 
 
 class LongSeq2SeqConfig(LongConfig):
-    """`max_position_embeddings` stays the decoder's. The encoder's table follows `max_length`."""
+    """`max_position_embeddings` stays the decoder's. The encoder's length is `max_length`."""
 
-    heads = ("Seq2SeqLM",)
+    heads: ClassVar[tuple[str, ...]] = ("Seq2SeqLM", "SequenceClassification", "QuestionAnswering")
     renamed_heads = {"Seq2SeqLM": "ForConditionalGeneration"}
 
-
-class LongSeq2SeqAttention(SparseSelfAttention):
-    projection_names = ("q_proj", "k_proj", "v_proj")
-    dropout_field = "attention_dropout"
-
-    def __init__(self, config: PreTrainedConfig, layer_idx: int) -> None:
-        super().__init__(config, layer_idx)
-        self.out_proj = nn.Linear(config.d_model, config.d_model)
-
-    def forward(  # type: ignore[override]
-        self, hidden_states: Tensor, *, layout: Layout, output_attentions: bool = False, **_: Any
-    ) -> tuple[Tensor, Tensor | None]:
-        output, weights = self.attend(hidden_states, layout, output_attentions)
-        return self.out_proj(output), weights
-
-
-class AddedPositions(nn.Embedding):
-    """A position table that the encoder reads itself, since the stock `forward` counts from the first column."""
-
-    def forward(self, tokens: Tensor, position_ids: Tensor | None = None) -> Tensor:
-        if position_ids is None:
-            return self.weight.new_zeros(())
-        return super().forward(position_ids + POSITION_OFFSET)
+    def decoder_length(self: Any) -> int:
+        """The most tokens that the decoder was made to read at once."""
+        return self.max_position_embeddings
 
 
 class LongSeq2SeqEncoder(LongPreTrainedModel):
-    def __init__(self, config: PreTrainedConfig) -> None:
-        super().__init__(config)
-        settings = config.current_settings()
-        self.max_source_positions = settings.max_length
-        self.embed_positions = AddedPositions(settings.max_length + POSITION_OFFSET, config.d_model)
-        for index, layer in enumerate(self.layers):
-            layer.self_attn = LongSeq2SeqAttention(config, index)
-        self.post_init()
+    """An encoder whose input may open with an instruction, which is global along with the default global tokens."""
 
-    def forward(
+    @torch.compiler.disable
+    def encoder_mask(
         self,
-        input_ids: Tensor | None = None,
-        attention_mask: Tensor | None = None,
-        inputs_embeds: Tensor | None = None,
-        global_attention_mask: Tensor | None = None,
-        **kwargs: Any,
-    ) -> Any:
+        input_ids: Tensor | None,
+        inputs_embeds: Tensor | None,
+        attention_mask: Tensor | None,
+        global_attention_mask: Tensor | None,
+    ) -> Tensor:
         mask = self.signed_mask(input_ids, inputs_embeds, attention_mask, global_attention_mask)
-        embeds = self.embed_tokens(input_ids) if inputs_embeds is None else inputs_embeds
-        embeds = embeds + self.embed_positions(embeds, position_ids=positions(mask[:, 0, 0] >= 0))
-        kwargs = with_attention_flag(self.config, kwargs)
-        return super().forward(
-            inputs_embeds=embeds, attention_mask=mask, layout=make_layout(mask, self.config), **kwargs
-        )
+        if global_attention_mask is not None or (attention_mask is not None and attention_mask.dim() == 4):
+            return mask
+        settings, real = self.current_settings(), mask >= 0
+        prefix = real & (real.cumsum(-1) <= (settings.global_prefix if settings.global_tokens == "auto" else 0))
+        if attention_mask is not None:
+            prefix = prefix & (attention_mask != 2).all(1)[:, None, None, None]
+        return mask.masked_fill(prefix, 1)
 
 
 class LongSeq2SeqModel(LongPreTrainedModel):
+    """A model that holds the encoder and the decoder. A family says how to `replace_cross_attention`."""
+
     encoder_class: ClassVar[type[LongSeq2SeqEncoder]]
 
     def __init__(self, config: PreTrainedConfig) -> None:
         super().__init__(config)
         self.encoder = self.encoder_class(config)
+        self.replace_cross_attention()
         self.post_init()
+
+    def replace_cross_attention(self) -> None:
+        """Put a `LongCrossAttention` in each layer of the decoder."""
+        raise NotImplementedError
 
     def forward(
         self,
@@ -92,32 +68,29 @@ class LongSeq2SeqModel(LongPreTrainedModel):
         global_attention_mask: Tensor | None = None,
         **kwargs: Any,
     ) -> Any:
-        read = next(
-            (
-                tokens
-                for tokens in (decoder_input_ids, kwargs.get("decoder_inputs_embeds"), input_ids)
-                if tokens is not None
-            ),
-            None,
-        )
-        if read is not None and read.shape[1] > self.config.max_position_embeddings:
-            raise ValueError(
-                f"The decoder was given {read.shape[1]} tokens and takes {self.config.max_position_embeddings}. Pass "
-                "shorter decoder_input_ids or labels; without either, it reads the whole input."
-            )
+        self._check_decoder_input(decoder_input_ids, kwargs.get("decoder_inputs_embeds"), input_ids)
         if encoder_outputs is None:
-            flags = {name: kwargs[name] for name in ("output_attentions", "output_hidden_states") if name in kwargs}
             encoder_outputs = self.encoder(
-                input_ids, attention_mask, inputs_embeds, global_attention_mask, return_dict=True, **flags
+                input_ids, attention_mask, inputs_embeds, global_attention_mask, return_dict=True, **recording(kwargs)
             )
         if attention_mask is not None:  # The decoder only needs to know the padding.
-            attention_mask = attention_mask[:, 0, 0] >= 0 if attention_mask.dim() == 4 else attention_mask != 0
+            attention_mask = attention_mask >= 0 if attention_mask.dim() == 4 else attention_mask[:, None, None] != 0
         return super().forward(
             input_ids, attention_mask, decoder_input_ids, decoder_attention_mask, encoder_outputs, **kwargs
         )
 
+    def _check_decoder_input(self, *candidates: Tensor | None) -> None:
+        read, limit = next((tokens for tokens in candidates if tokens is not None), None), self.config.decoder_length()
+        if self.config.has_position_table and read is not None and read.shape[1] > limit:
+            raise ValueError(
+                f"The decoder was given {read.shape[1]} tokens and takes {limit}. Pass shorter decoder_input_ids or "
+                "labels; without either, it reads the whole input."
+            )
 
-class LongSeq2SeqHead(LongHead):
+
+class LongGenerationHead(LongPreTrainedModel):
+    """The language-modelling head. In `generate`, the beams of an example share its encoder states, keys and values."""
+
     def forward(
         self,
         input_ids: Tensor | None = None,
@@ -143,3 +116,17 @@ class LongSeq2SeqHead(LongHead):
             global_attention_mask=global_attention_mask,
             **kwargs,
         )
+
+    def _expand_inputs_for_generation(self, **kwargs: Any) -> Any:
+        """Repeat the inputs for each beam, but not the encoder's output."""
+        return super()._expand_inputs_for_generation(**kwargs | {"is_encoder_decoder": False})
+
+    def _reorder_cache(self, cache: EncoderDecoderCache, beam_idx: Tensor) -> EncoderDecoderCache:
+        """A beam only ever continues one of the same example, so the encoder's keys and values stay where they are."""
+        cache.self_attention_cache.reorder_cache(beam_idx)
+        return cache
+
+
+def recording(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that ask for hidden states and attention maps."""
+    return {name: kwargs[name] for name in ("output_attentions", "output_hidden_states") if name in kwargs}

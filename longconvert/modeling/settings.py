@@ -73,14 +73,22 @@ class Settings:
         "In a classifier or reranker, also make the shorter text of a pair global under auto. On by default.",
         since=2,
     )
+    global_prefix: int = setting(
+        0,
+        "In an encoder-decoder under auto, also make this many of the first tokens global, so that the whole document "
+        "sees the instruction or task prefix. By default 32 for T5, otherwise 0.",
+        since=2,
+        limits=(0, 4096),
+    )
     global_projections: bool = setting(
         True, "Give global tokens their own query, key and value weights, as Longformer does. On by default."
     )
     positions: str = setting(
         "cycle",
         "How the new position embeddings are made from the source's: cycle (the default) repeats a middle range, copy "
-        "repeats them all, interpolate stretches them, and hierarchical mixes pairs of them.",
-        choices=("cycle", "copy", "interpolate", "hierarchical"),
+        "repeats them all, interpolate stretches them, hierarchical mixes pairs of them, and sinusoidal (for Pegasus, "
+        "and its default) continues their formula.",
+        choices=("cycle", "copy", "interpolate", "hierarchical", "sinusoidal"),
     )
     cycle_rows: list[int] | None = setting(
         None, "The first and the last of the source's positions that cycle repeats, as in 64,383. By default by head."
@@ -195,6 +203,11 @@ class Settings:
     @classmethod
     def names(cls) -> list[str]:
         return [own.name for own in fields(cls)]
+
+    @classmethod
+    def later_defaults(cls) -> dict[str, Any]:
+        """The settings that came after the first format, each at the value that leaves the arithmetic as it was."""
+        return {own.name: own.default for own in fields(cls) if own.metadata["since"] > 1}
 
     @classmethod
     def given(cls, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,8 @@ from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedModel
 
 COMPARED = ("last_hidden_state", "logits", "start_logits", "end_logits")
+# Under its other heads, an encoder-decoder gives its decoder the whole input again.
+OWN_DECODER_INPUT = ("AutoModel", "AutoModelForSeq2SeqLM")
 
 
 def probe(config: PreTrainedConfig, lengths: list[int]) -> dict[str, Tensor]:
@@ -28,7 +30,9 @@ def for_head(inputs: dict[str, Tensor], config: PreTrainedConfig, auto_name: str
     """A probe as a head takes it."""
     if auto_name == "AutoModelForMultipleChoice":
         return {name: tensor[None] for name, tensor in inputs.items()}
-    return inputs | {"decoder_input_ids": inputs["input_ids"][:, :3]} if config.is_encoder_decoder else inputs
+    if config.is_encoder_decoder and auto_name in OWN_DECODER_INPUT:
+        return inputs | {"decoder_input_ids": inputs["input_ids"][:, :3]}
+    return inputs
 
 
 def encoder_of(model: PreTrainedModel) -> PreTrainedModel:

@@ -17,7 +17,7 @@ from ..folders import PathLike
 from ..modeling.attention import BACKENDS, attention_modules, using_backend
 from ..modeling.settings import Settings
 from .checks import Check, VerificationReport, conclude, measured
-from .probes import difference, encoder_of, for_head, outputs_of, probe
+from .probes import OWN_DECODER_INPUT, difference, encoder_of, for_head, outputs_of, probe
 from .shipped_code import foreign_code
 
 LONGEST_ORACLE_INPUT = 2048
@@ -80,19 +80,24 @@ def _against_source(
         reason = "no source is on record (the model was trained, or its source has moved); pass --source to compare"
         return [_complete({name for name in missing if "pooler." not in name}), _skipped("source", reason)]
     config, settings, family = model.config, model.current_settings(), family_of(source.config.model_type)
+    family = family.narrowed(config.architectures)
     if family.long_type != config.model_type or any(
         getattr(source.config, size) != getattr(config, size) for size in ("hidden_size", "vocab_size")
     ):
         raise ValueError(f"{source.name} is a different model, and cannot be the source of {checkpoint.name}.")
     auto_name = family_of(config.model_type).auto_name(config.architectures)
     # A conversion to a narrower type is compared with the source rounded the same way.
-    original, original_info = source.load(auto_name, dtype=checkpoint.config.dtype or torch.float32)
+    original, original_info = source.load(
+        family.stock_auto_name(auto_name), dtype=checkpoint.config.dtype or torch.float32
+    )
     never_there = set(map(family.tensor_name, original_info["missing_keys"]))
     checks = [_complete(missing - never_there)]
     limit = exact_length(source.config, settings)
     if not limit:
         return [*checks, _skipped("source", "these settings do not keep the source's outputs")]
     longest = min(limit, 24 if quick else 1024)
+    if config.is_encoder_decoder and auto_name not in OWN_DECODER_INPUT:
+        longest = min(longest, config.decoder_length())
     lengths = [longest, max(1, longest * 3 // 5)]
     inputs = probe(config, lengths)
     if missing and auto_name != "AutoModel":  # The head is random on both sides.

@@ -113,7 +113,7 @@ def truncate(folder):
 @pytest.mark.parametrize(
     ("damage", "flags", "message"),
     [
-        (lambda folder: edit_config(folder, model_type="t5"), [], "Supported: bert, roberta"),
+        (lambda folder: edit_config(folder, model_type="llama"), [], "Supported: bert, roberta"),
         (lambda folder: edit_config(folder, model_type="own"), [], "Supported: bert, roberta"),
         (lambda folder: edit_config(folder, is_decoder=True), [], "decoder. Supported"),
         (lambda folder: edit_config(folder, position_embedding_type="relative_key"), [], "relative_key"),

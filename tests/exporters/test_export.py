@@ -15,6 +15,7 @@ STOCK = [
     (kind, name, head)
     for name, family in FAMILIES.items()
     for kind in family.exports
+    if kind != "longt5"  # It has no global tokens, and is tested with T5.
     for head in family.exports[kind].heads
 ]
 

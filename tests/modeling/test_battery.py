@@ -116,7 +116,7 @@ def test_every_checkpoint_stands_alone(tmp_path, python):
         model.save_pretrained(folder)
         assert len(list(folder.glob("modeling_*.py"))) == 1
         inputs = {"input_ids": tiny.batch([60, 60])["input_ids"].view(*[1] * (head == "MultipleChoice"), 2, 60)}
-        if model.config.is_encoder_decoder:
+        if model.config.is_encoder_decoder and head in ("", "Seq2SeqLM"):
             inputs["decoder_input_ids"] = inputs["input_ids"][:, :3]
         cases.append((str(folder), tiny.auto(head).__name__, inputs, model(**inputs)[0].detach()))
     torch.save(cases, tmp_path / "cases.pt")

@@ -4,18 +4,18 @@ import pytest
 import tiny
 import torch
 from tiny import close
-from transformers import DataCollatorForSeq2Seq, Seq2SeqTrainer, Seq2SeqTrainingArguments
+from transformers import DataCollatorForSeq2Seq, EncoderDecoderCache, Seq2SeqTrainer, Seq2SeqTrainingArguments
 
 import longconvert
 
 
-@pytest.mark.parametrize("family", ["bart", "mbart"])
+@pytest.mark.parametrize("family", tiny.ENCODER_DECODERS)
 def test_beam_search(family):
     source = tiny.source(family, "Seq2SeqLM", decoder_start_token_id=2)
     model, options = tiny.convert(source), {"num_beams": 3, "max_new_tokens": 8, "min_new_tokens": 8}
     short, long = tiny.batch([30, 12]), tiny.batch([180, 90])
     assert torch.equal(model.generate(**short, **options), source.generate(**short, **options))
-    close(model.model.decoder.state_dict(), source.model.decoder.state_dict(), 0)
+    close(model.get_decoder().state_dict(), source.get_decoder().state_dict(), 0)
     assert torch.equal(model.generate(**long, **options)[1], model.generate(long["input_ids"][1:, :90], **options)[0])
     marked = long["attention_mask"] * (torch.arange(180) % 3 == 0)
     options |= {"output_scores": True, "return_dict_in_generate": True}
@@ -27,8 +27,32 @@ def test_beam_search(family):
     assert not torch.allclose(scores[0], scores[1], atol=1e-4)
 
 
-def test_seq2seq_trainer(tmp_path):
-    model, tokenizer = tiny.convert(tiny.source("bart", "Seq2SeqLM")), tiny.tokenizer("bpe")
+@pytest.mark.parametrize("family", ["bart", "t5"])
+def test_beams_share_the_encoders_keys_and_values(family):
+    source, inputs = tiny.source(family, "Seq2SeqLM", decoder_start_token_id=2), tiny.batch([30, 12])
+    model = tiny.convert(source)
+    source.set_attn_implementation("eager")
+    common = {"max_new_tokens": 6, "min_new_tokens": 6, "return_dict_in_generate": True, "output_logits": True}
+    for options in (
+        {"num_beams": 4, "use_cache": False},
+        {"num_beams": 4, "cache_implementation": "static"},
+        {"do_sample": True, "num_return_sequences": 4},
+        {"num_beams": 4, "num_return_sequences": 2, "output_attentions": True},
+    ):
+        outputs = []
+        for each in (model, source):
+            torch.manual_seed(0)
+            outputs.append(each.generate(**inputs, **common, **options))
+        assert torch.equal(outputs[0].sequences, outputs[1].sequences)
+        close(outputs[0].logits, outputs[1].logits)
+    close(outputs[0].cross_attentions, outputs[1].cross_attentions)
+    ours, stock = (next(value for value in out.values() if isinstance(value, EncoderDecoderCache)) for out in outputs)
+    assert [len(cache.cross_attention_cache.layers[0].keys) for cache in (ours, stock)] == [2, 8]
+
+
+@pytest.mark.parametrize("family", ["bart", "t5"])
+def test_seq2seq_trainer(family, tmp_path):
+    model, tokenizer = tiny.convert(tiny.source(family, "Seq2SeqLM")), tiny.tokenizer("bpe")
     rows = [
         {"input_ids": tiny.batch([100 + i], seed=i)["input_ids"][0].tolist(), "labels": [0, 9, 8, 2]} for i in range(4)
     ]
@@ -79,7 +103,7 @@ def test_a_causal_model_generates_with_global_tokens():
 def test_the_decoders_limit_and_other_heads_are_refused_by_name():
     with pytest.raises(ValueError, match="given 90 tokens and takes 32"):
         tiny.convert(tiny.source("bart"))(**tiny.batch([90]))
-    with pytest.raises(ValueError, match="BartForSequenceClassification"):
-        tiny.convert(tiny.source("bart", "SequenceClassification"))
+    with pytest.raises(ValueError, match="GPT2ForTokenClassification"):
+        tiny.convert(tiny.source("gpt2", "TokenClassification"))
     with pytest.raises(ValueError, match="conv_kernel_size"):
         tiny.convert(tiny.source("deberta-v2"), causal=True)

@@ -1,0 +1,36 @@
+"""Pegasus with a sparse encoder."""
+
+from transformers import PegasusConfig
+from transformers.models.pegasus import modeling_pegasus as stock
+
+from .attention import SparseSelfAttention
+from .bart_style import BartStyleCrossAttention, BartStyleEncoder, BartStyleModel
+from .heads import LongHead
+from .seq2seq import LongGenerationHead, LongSeq2SeqConfig
+
+
+class LongPegasusConfig(LongSeq2SeqConfig, PegasusConfig):
+    model_type = "long-pegasus"
+    heads = ("Seq2SeqLM",)
+
+
+class LongPegasusEncoder(BartStyleEncoder, stock.PegasusEncoder):
+    config_class = LongPegasusConfig
+    position_offset = 0
+    _can_record_outputs = {"hidden_states": stock.PegasusEncoderLayer, "attentions": SparseSelfAttention}
+
+
+class LongPegasusCrossAttention(BartStyleCrossAttention, stock.PegasusAttention):
+    pass
+
+
+class LongPegasusModel(BartStyleModel, stock.PegasusModel):
+    config_class, encoder_class, cross_attention_class = (
+        LongPegasusConfig,
+        LongPegasusEncoder,
+        LongPegasusCrossAttention,
+    )
+
+
+class LongPegasusForConditionalGeneration(LongGenerationHead, LongHead, stock.PegasusForConditionalGeneration):
+    config_class, base_class = LongPegasusConfig, LongPegasusModel
