@@ -9,6 +9,7 @@ from transformers.utils import can_return_tuple, logging
 
 from .attention import attention_modules
 from .masks import check_length, positions, signed_mask, skipping_late_positions
+from .pushing import complete_repository
 from .settings import Settings
 
 logger = logging.get_logger("transformers.longconvert")
@@ -58,6 +59,11 @@ class LongPreTrainedModel(PreTrainedModel):
         for module in attention_modules(self):
             module.global_layers(settings)
         return super().save_pretrained(*args, **kwargs)
+
+    def push_to_hub(self, *args: Any, **kwargs: Any) -> Any:
+        commit = super().push_to_hub(*args, **kwargs)
+        complete_repository(self.name_or_path, commit, kwargs)
+        return commit
 
     @torch.compiler.disable
     def signed_mask(

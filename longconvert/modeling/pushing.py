@@ -1,0 +1,46 @@
+"""What `model.push_to_hub()` would leave out: the checkpoint's card, and a word about the tokenizer."""
+
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+from transformers.utils import cached_file
+
+STOCK_CARD = "This model card has been automatically generated"
+# The weights may have been trained since the checkpoint was loaded, so these would no longer be known to be true.
+OUTDATED = re.compile(
+    r"^<!-- longconvert:(training[-0-9]*|verification) -->$.*?^<!-- /longconvert:\1 .*?-->$\n*"
+    r"|^model-index:\n(?:[ -][^\n]*\n)+",
+    re.DOTALL | re.MULTILINE,
+)
+
+
+def complete_repository(source: str, commit: Any, options: dict[str, Any]) -> None:
+    """After `commit`, put the card of the checkpoint at `source` in the place of Transformers' empty one."""
+    from huggingface_hub import HfApi
+
+    api, repo_id = HfApi(token=options.get("token")), commit.repo_url.repo_id
+    revision = commit.pr_revision or options.get("revision")
+    if not api.file_exists(repo_id, "tokenizer_config.json", revision=revision):
+        warnings.warn(f"{repo_id} has no tokenizer; add it with tokenizer.push_to_hub({repo_id!r}).", stacklevel=3)
+    pushed = Path(api.hf_hub_download(repo_id, "README.md", revision=revision)).read_text(encoding="utf-8")
+    if STOCK_CARD in pushed:
+        card = _card_of(source, repo_id, options.get("token"))
+        api.upload_file(path_or_fileobj=card.encode(), path_in_repo="README.md", repo_id=repo_id, revision=revision)
+
+
+def _card_of(source: str, repo_id: str, token: Any) -> str:
+    try:
+        card = Path(cached_file(source, "README.md", token=token)).read_text(encoding="utf-8-sig") if source else ""
+    except (OSError, ValueError):
+        card = ""
+    if "<!-- longconvert:usage -->" not in card:  # The model was converted in memory.
+        return (
+            f"---\nlibrary_name: transformers\ntags:\n- longconvert\n- long-context\n---\n# `{repo_id}`\n\nA model "
+            "converted by longconvert to read long inputs. `config.json` has its settings, under `longconvert`.\n\n"
+            f"```python\nfrom transformers import AutoModel\n\nmodel = AutoModel.from_pretrained({repo_id!r}, "
+            "trust_remote_code=True)\n```\n"
+        )
+    name = r"^(name = |model = [\w.]+\()(['\"]).*\2(?=$|, trust_remote_code)"
+    return re.sub(name, lambda match: match[1] + repr(repo_id), OUTDATED.sub("", card), flags=re.MULTILINE)
