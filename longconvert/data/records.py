@@ -1,11 +1,8 @@
-"""Records from a file or a dataset, with the format recognised from the content."""
+"""Records from a file, a folder of files or a dataset, with the format recognised from the content."""
 
-import csv
-import itertools
-import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -14,20 +11,21 @@ import pyarrow
 from pyarrow import parquet
 
 from ..folders import PathLike
-from .files import open_text
+from . import hub
+from .cells import is_blank
+from .fields import Fields
+from .files import OLD_OFFICE, PARQUET, TABLE_SUFFIXES, ZIP, open_bytes, open_text, signature, suffix_of
+from .json_files import json_records
+from .splits import EVALUATION_SPLITS, choose_split, folder_part
+from .tables import Found, delimited_records, find_header, workbook_records
+from .tally import Tally
+
+__all__ = ["EVALUATION_SPLITS", "Records", "Source", "label"]
 
 Source: TypeAlias = PathLike | datasets.Dataset | datasets.DatasetDict | list[dict[str, Any]]
-Record = tuple[str, dict[str, Any]]  # Where it stands, for messages, and its fields.
 
-DELIMITERS = ",;\t|"
-HEADER_ROWS = 20
-EVALUATION_SPLITS = ("validation", "dev", "test", "train")
-DATA_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".parquet", ".txt", ".gz")
-
-
-def plain_key(name: Any) -> str:
-    """A column's name without its case, spaces and punctuation: `Answer Start` is `answerstart`."""
-    return re.sub(r"[\W_]+", "", str(name)).lower()
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+JSON_OBJECT = re.compile(r'\s*(\[\s*)?\{\s*"')
 
 
 def label(source: Any) -> str:
@@ -40,194 +38,122 @@ def label(source: Any) -> str:
     return "an in-memory dataset"
 
 
-def read_records(
-    source: Source, columns: Collection[str], splits: Iterable[str] = ("train",), subset: str | None = None
-) -> Iterator[Record]:
-    """Stream the records of a source. `columns` are plain keys by which a table's header row is known."""
-    name = str(source) if isinstance(source, str | Path) else "the data"
-    if isinstance(source, str | Path) and Path(source).expanduser().is_file():
-        records = _from_file(Path(source).expanduser(), columns)
-    else:
-        rows = source if isinstance(source, list) else _dataset(source, tuple(splits), subset)
-        records = ((f"row {number}", row) for number, row in enumerate(rows, 1))
-    empty = True
-    for where, record in records:
-        if not isinstance(record, dict):
-            raise ValueError(f"{name}, {where}: expected an object with named fields, not {type(record).__name__}.")
-        if any(value is not None and str(value)[:100].strip() for value in record.values()):
-            empty = False
-            yield f"{name}, {where}", record
-    if empty:
-        raise ValueError(f"{name} is empty: it holds no records.")
+def name_of(source: Any) -> str:
+    """A name for data in a message."""
+    return str(source) if isinstance(source, PathLike) else "The data"
 
 
-def _dataset(source: Any, splits: tuple[str, ...], subset: str | None) -> datasets.Dataset:
-    data = source
-    if not isinstance(source, datasets.Dataset | datasets.DatasetDict):
-        path = Path(source).expanduser()
-        if not path.exists() and (
-            path.suffix.lower() in DATA_SUFFIXES or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", str(source))
-        ):
-            raise FileNotFoundError(f"{source} does not exist; check the path.")
+def plain_folder(source: Any) -> Path | None:
+    """The source, if it is a folder of a user's own files."""
+    if isinstance(source, PathLike) and (path := Path(source).expanduser()).is_dir() and not hub.is_dataset(source):
+        return path
+    return None
+
+
+class Records:
+    """A stream of the records of one split of a source.
+
+    Args:
+        columns: Plain keys of the columns that the reader looks for. A table's header is known by them.
+        notes: Counts what is left out.
+        files: The files of the split, if the source is a folder that the caller has already listed.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        columns: Collection[str],
+        notes: Tally,
+        splits: Sequence[str] = ("train",),
+        subset: str | None = None,
+        encoding: str | None = None,
+        files: list[Path] | None = None,
+    ) -> None:
+        self.source, self.columns, self.notes = source, columns, notes
+        self.splits, self.subset, self.encoding, self.files = splits, subset, encoding, files
+        self.classes: dict[str, list[str]] = {}  # The names of each ClassLabel column, once a record has been read.
+
+    def __iter__(self) -> Iterator[Fields]:
+        empty = True
+        for where, record in self._all():
+            if isinstance(record, ValueError):
+                raise ValueError(f"{where}: {record}.")
+            fields = Fields(where, record)
+            if not all(map(is_blank, record.values())):
+                empty = False
+                yield fields
+        if empty:
+            raise ValueError(f"{name_of(self.source)} is empty: it holds no records.")
+
+    def _all(self) -> Iterator[Found]:
+        source: Any = self.source
+        if isinstance(source, PathLike) and not hub.is_dataset(source):
+            for path in self._files(Path(source).expanduser()):
+                for where, record in self.of_file(path):
+                    yield f"{path}, {where}", record
+            return
+        split = choose_split(source, self.splits, self.subset)
+        if isinstance(source, PathLike):
+            source = hub.load_split(source, split, self.subset)
+        elif split is not None:
+            source = source[split]
+        if isinstance(source, datasets.Dataset):
+            source = source.with_format(None)
+        self._learn_classes(getattr(source, "features", None) or {})
+        for number, record in enumerate(source, 1):
+            yield f"{name_of(self.source)}, row {number}", record
+
+    def _files(self, path: Path) -> list[Path]:
+        """A folder's tables in its commonest format, since another is most often a copy or a description."""
+        if not path.is_dir():
+            return [path]
+        files = self.files or folder_part(path, self.splits, self.notes).files
+        formats = Counter(suffix_of(file) for file in files if suffix_of(file) in TABLE_SUFFIXES)
+        if not formats:
+            raise ValueError(f"{path} holds no table ({', '.join(TABLE_SUFFIXES)}); name a file that has the data.")
+        commonest = max(formats, key=formats.__getitem__)
+        for file in files:
+            if suffix_of(file) != commonest:
+                self.notes.add("files_of_other_formats_left_out", str(file))
+        return [file for file in files if suffix_of(file) == commonest]
+
+    def of_file(self, path: Path) -> Iterator[Found]:
+        """One file's records, with a ValueError in the place of each that cannot be read."""
+        start = signature(path)
+        if start == PARQUET:
+            yield from self._of_parquet(path)
+        elif start == ZIP:
+            yield from workbook_records(path, self.columns, self.subset, self.notes)
+        elif start == OLD_OFFICE:
+            raise ValueError(f"{path} is an old or encrypted Office file; save it as .xlsx or .csv, with no password.")
+        else:
+            with open_text(path, encoding=self.encoding) as file:
+                if is_json(path, file, self.columns):
+                    yield from json_records(path, file, self.columns)
+                else:
+                    yield from delimited_records(path, file, find_header(file, self.columns), self.notes)
+
+    def _of_parquet(self, path: Path) -> Iterator[Found]:
         try:
-            saved = (path / "state.json").exists() or (path / "dataset_dict.json").exists()
-            data = datasets.load_from_disk(str(path)) if saved else datasets.load_dataset(str(source), subset)
-        except Exception as error:  # The library has a dozen exceptions with no common base.
-            kind = "a folder that could not be read as a dataset" if path.exists() else "not a file or a Hub dataset"
-            raise ValueError(f"{source} is {kind}: {str(error).splitlines()[0]}") from error
-    if isinstance(data, datasets.Dataset):
-        return data
-    for split in splits:
-        if split in data:
-            return data[split]
-    raise ValueError(f"The dataset has no split {splits[0]!r}; its splits are {', '.join(data)}. Choose with --split.")
-
-
-def is_parquet(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4) == b"PAR1"
-
-
-def _from_file(path: Path, columns: Collection[str]) -> Iterator[tuple[str, Any]]:
-    if is_parquet(path):
-        try:
-            batches = parquet.ParquetFile(path).iter_batches(batch_size=64)
-            rows = itertools.chain.from_iterable(batch.to_pylist() for batch in batches)
-            yield from ((f"row {number}", row) for number, row in enumerate(rows, 1))
+            with open_bytes(path) as file:
+                table = parquet.ParquetFile(file)
+                if b"huggingface" in (table.schema_arrow.metadata or {}):
+                    self._learn_classes(datasets.Features.from_arrow_schema(table.schema_arrow))
+                records = (record for batch in table.iter_batches(batch_size=64) for record in batch.to_pylist())
+                yield from ((f"row {number}", record) for number, record in enumerate(records, 1))
         except pyarrow.ArrowException as error:
             raise ValueError(f"{path} is not a readable Parquet file: {error}") from error
-        return
-    with open_text(path) as file:
-        filled = list(itertools.islice(filter(str.strip, file), 2))
-        file.seek(0)
-        if not filled:
-            return
-        if filled[0].lstrip()[0] not in "[{":
-            yield from _from_table(path, file, columns)
-        elif len(filled) > 1 and filled[0].lstrip()[0] == "{" and any(map(_is_object, filled)):
-            for number, line in enumerate(file, 1):
-                if line.strip():
-                    yield f"line {number}", _parse(path, line.strip().lstrip("\ufeff"), number)
-        else:
-            del filled
-            yield from _from_document(_parse(path, file.read(), 1))
+
+    def _learn_classes(self, features: dict[str, Any]) -> None:
+        for column, feature in features.items():
+            if isinstance(inner := getattr(feature, "feature", feature), datasets.ClassLabel):
+                self.classes[column] = list(inner.names)
 
 
-def _is_object(line: str) -> bool:
-    try:
-        return line.lstrip().startswith("{") and isinstance(json.loads(line), dict)
-    except ValueError:
-        return False
-
-
-def _parse(path: Path, text: str, first_line: int) -> Any:
-    try:
-        return json.loads(text, strict=False)
-    except json.JSONDecodeError as error:
-        raise ValueError(f"{path}, line {first_line + error.lineno - 1}: not valid JSON ({error.msg}).") from None
-
-
-def _from_document(document: Any) -> Iterator[tuple[str, Any]]:
-    """A list of records, an object that holds one under `data`, or a single record."""
-    if isinstance(document, dict) and len(document) > 1 and all(isinstance(v, dict) for v in document.values()):
-        rows = next(iter(document.values()))  # pandas' default: each column maps row labels to values.
-        document = [{name: column.get(row) for name, column in document.items()} for row in rows]
-    if isinstance(document, dict):
-        lists = (value for key, value in document.items() if plain_key(key) == "data" and isinstance(value, list))
-        document = next(lists, [document])
-    return ((f"record {number}", record) for number, record in enumerate(document, 1))
-
-
-def _find_header(file: IO[str], columns: Collection[str]) -> tuple[str, int]:
-    """The delimiter and the line that name the most known columns. Titles may stand above the header."""
-    lines = [(number, line[:10_000]) for number, line in enumerate(itertools.islice(file, 1000)) if line.strip()]
+def is_json(path: Path, file: IO[str], columns: Collection[str]) -> bool:
+    """A table's title may start with a bracket too, but a header follows it."""
+    start = file.read(10_000).lstrip()
     file.seek(0)
-
-    def merit(choice: tuple[str, tuple[int, str]]) -> tuple[int, int, int]:
-        delimiter, (number, line) = choice
-        cells = next(csv.reader([line], delimiter=delimiter))
-        return len({plain_key(cell) for cell in cells} & set(columns)), -number, len(cells)
-
-    delimiter, (number, _) = max(itertools.product(DELIMITERS, lines[:HEADER_ROWS]), key=merit)
-    return delimiter, number
-
-
-def _is_unquoted(file: IO[str], skipped: int) -> bool:
-    """Whether a tab-separated file has quotes that are just text: every line is a row, and not read so with quoting."""
-
-    def lines() -> Iterator[str]:
-        file.seek(0)
-        return filter(str.strip, itertools.islice(file, skipped, None))
-
-    tabs = Counter(line.count("\t") for line in lines())
-    try:
-        return len(tabs) == 1 and sum(1 for _ in csv.reader(lines(), delimiter="\t", strict=True)) < tabs.total()
-    except csv.Error:
-        return True
-    finally:
-        file.seek(0)
-
-
-def _from_table(path: Path, file: IO[str], columns: Collection[str]) -> Iterator[tuple[str, Any]]:
-    csv.field_size_limit(2**31 - 1)
-    delimiter, skipped = _find_header(file, columns)
-    quoting: Any = csv.QUOTE_NONE if delimiter == "\t" and _is_unquoted(file, skipped) else csv.QUOTE_MINIMAL
-    first = next(itertools.islice(file, skipped, None))
-    spaced = f"{delimiter} " in first
-    reader = csv.reader(
-        itertools.chain([first], file), delimiter=delimiter, skipinitialspace=spaced, quoting=quoting, strict=True
-    )
-    line = skipped + 1
-    try:
-        header = [name.strip() for name in next(reader)]
-        named = max((index + 1 for index, name in enumerate(header) if name), default=0)
-        line = skipped + reader.line_num + 1
-        for cells in reader:
-            if any(map(str.strip, cells)) and [cell.strip() for cell in cells] != header:
-                if len(cells) < named or any(map(str.strip, cells[len(header) :])):
-                    raise csv.Error(f"it has {len(cells)} fields and the header has {named}: {', '.join(header)}")
-                yield f"line {line}", {name: cell for name, cell in zip(header, cells, strict=False) if name}
-            line = skipped + reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(f"{path}, line {line}: not a valid table row ({error}).") from None
-
-
-class Fields:
-    """A record whose fields are found by any of several names, in any letter case."""
-
-    def __init__(self, where: str, record: Any) -> None:
-        if not isinstance(record, dict):
-            raise ValueError(f"{where}: expected an object with named fields, not {type(record).__name__}.")
-        self.where, self.names = where, list(record)
-        self.values = {plain_key(name): value for name, value in record.items()}
-
-    def has(self, *names: str) -> bool:
-        return any(name in self.values for name in names)
-
-    def get(self, *names: str) -> Any:
-        return next((self.values[name] for name in names if self.values.get(name) is not None), None)
-
-    def require(self, *names: str) -> Any:
-        if not self.has(*names):
-            raise ValueError(f"{self.where}: there is no `{names[0]}` column; found {', '.join(map(str, self.names))}.")
-        return self.get(*names)
-
-    def text(self, *names: str) -> str:
-        value = self.require(*names)
-        if isinstance(value, list | dict | bytes):
-            raise ValueError(f"{self.where}: `{names[0]}` must be text, not {type(value).__name__}.")
-        return as_text(value)
-
-    def items(self, *names: str) -> list[Any]:
-        value = self.require(*names) or []
-        if not isinstance(value, list):
-            raise ValueError(f"{self.where}: `{names[0]}` must be a list, not {type(value).__name__}.")
-        return value
-
-
-def as_text(value: Any) -> str:
-    """A cell as text. Spreadsheets and pandas turn 1999 into 1999.0, and nothing into NaN."""
-    if value is None or value != value:
-        return ""
-    text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
-    return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
+    if not start.startswith(("[", "{")):
+        return False
+    return suffix_of(path) in JSON_SUFFIXES or bool(JSON_OBJECT.match(start)) or not find_header(file, columns).known

@@ -15,3 +15,8 @@ class Tally(dict[str, dict[str, Any]]):
     def log(self) -> None:
         for kind, entry in self.items():
             logger.warning("%s: %d (for example %s)", kind.replace("_", " "), entry["count"], entry["example"])
+
+    def summary(self) -> str:
+        """The counts in brackets, to end a message about data of which nothing is left."""
+        counts = "; ".join(f"{kind.replace('_', ' ')}: {entry['count']}" for kind, entry in self.items())
+        return counts and f" ({counts})"

@@ -113,7 +113,7 @@ def test_what_is_mended_or_left_out_is_counted():
         (b'{"question": \n' + json.dumps(ROWS[0]).encode(), "line 1"),
         (b"[1, 2]", "record 1"),
         (b"question,context,answer,answer_start\na,b,b,soon\n", "whole number"),
-        ("question,context,answer\né,b,b\n".encode() + b"\xff,b,b\n", "line 3"),
+        pytest.param(("question,context,answer\n" + "é,b,b\n" * 2000).encode() + b"\xff,b,b\n", "line 2002", id="byte"),
         (bytes(range(256)) * 9, "binary"),
         (b"%PDF-1.7 and so on", "binary"),
     ],

@@ -1,6 +1,5 @@
 """Reading QA data of any layout into Arrow, with each document stored once."""
 
-import hashlib
 import random
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,11 +11,14 @@ import datasets
 import pyarrow
 from transformers import PreTrainedTokenizerBase
 
-from ...data.arrow import TableWriter
-from ...data.records import Fields, Source, read_records
+from ...data.arrow import TableWriter, TextWriter
+from ...data.blocks import blocks
+from ...data.fields import known_columns
+from ...data.records import Records, Source, name_of
 from ...data.tally import Tally
-from .layouts import COLUMNS, SEPARATOR, Passage, Question, passages
+from .layouts import COLUMNS, Reading, passages
 from .locating import Span, at_offset, occurrences
+from .questions import SEPARATOR, Passage, Question
 
 QUESTION_COLUMNS = {
     "id": pyarrow.string(),
@@ -26,6 +28,7 @@ QUESTION_COLUMNS = {
     "candidates": pyarrow.list_(pyarrow.string()),
     "document": pyarrow.int64(),
     "article": pyarrow.string(),
+    "scorer": pyarrow.string(),
 }
 FEWEST_TO_SPLIT = 5
 MOST_HELD_OUT = 1000
@@ -36,7 +39,8 @@ class QAData:
     """Questions and their documents. An item has `id`, `question`, `context`, `answers`, `spans` and `candidates`.
 
     `answers` are the accepted texts, none if the question is unanswerable. `spans` are the character ranges at which
-    one stands; an answer that is not in its context has none. `notes` counts what was mended or left out.
+    one stands; an answer that is not in its context has none. `scorer` names the data set's official script, for
+    `score`. `notes` counts what was mended or left out.
     """
 
     questions: datasets.Dataset
@@ -95,45 +99,54 @@ def read_qa(
     subset: str | None = None,
     join_paragraphs: int | None = None,
     tokenizer: PreTrainedTokenizerBase | None = None,
+    encoding: str | None = None,
+    text_column: str | None = None,
 ) -> QAData:
     """Read QA data, with its format and layout recognised from the content.
 
     Args:
-        data: A file (JSON, JSON Lines, CSV or Parquet), a saved dataset, a Hub dataset id, a dataset or a list of
-            records, in the layout of SQuAD, TriviaQA, HotpotQA or WikiHop, or flat.
+        data: A file (JSON, JSON Lines, CSV, Excel or Parquet), a folder of them, a saved dataset, a Hub dataset id, a
+            dataset or a list of records. It is flat, or in the layout of SQuAD, TriviaQA, HotpotQA, WikiHop, Natural
+            Questions or Qasper.
         split: The split of a dataset that has several; or some names, of which the first that exists is taken.
-        subset: The configuration of a Hub dataset.
+        subset: The configuration of a Hub dataset, or the sheet of a workbook.
         join_paragraphs: Join an article's paragraphs into documents of up to this many tokens.
         tokenizer: Counts those tokens.
+        encoding: That of text files, if it is not to be recognised.
+        text_column: The column of the context, if it has no usual name or several have.
     """
     if isinstance(data, QAData):
         return data
     folder = Path(data).expanduser().absolute().parent if isinstance(data, str | Path) else None
-    records = read_records(data, COLUMNS, [split] if isinstance(split, str) else split, subset)
-    stream = _merged(passage for where, record in records for passage in passages(Fields(where, record), folder))
+    notes, splits = Tally(), [split] if isinstance(split, str) else split
+    records = Records(data, known_columns(*COLUMNS, text_column), notes, splits, subset, encoding)
+    reading = Reading(folder, encoding, text_column, notes)
+    stream = _merged(passage for record in records for passage in passages(record, reading))
     if join_paragraphs is not None:
         if tokenizer is None or join_paragraphs < 1:
             raise ValueError("join_paragraphs takes a positive number of tokens, and a tokenizer to count them.")
         stream = _joined(stream, tokenizer, join_paragraphs)
 
-    notes, ids = Tally(), Counter[str]()
-    known: dict[bytes, int] = {}
-    with TableWriter(QUESTION_COLUMNS) as questions, TableWriter({"context": pyarrow.large_string()}) as documents:
+    ids, labelled = Counter[str](), False
+    with TableWriter(QUESTION_COLUMNS) as questions, TextWriter("context") as documents:
         for passage in stream:
-            digest = hashlib.sha256(passage.context.encode()).digest()
-            if digest not in known:
-                known[digest] = len(known)
-                documents.add({"context": passage.context})
+            document = documents.index(passage.context)
             for question in passage.questions:
-                if row := _row(question, passage.context, ids, notes):
-                    questions.add(row | {"document": known[digest], "article": passage.article})
+                if example := _example(question, passage.context, ids, notes):
+                    labelled |= bool(question.answers) or question.impossible
+                    questions.add(example | {"document": document, "article": passage.article})
     if not ids:
-        raise ValueError(f"{data if folder else 'The data'} holds no questions.")
+        raise ValueError(f"{name_of(data)} holds no questions{notes.summary()}.")
+    if not labelled:
+        raise ValueError(
+            f"{name_of(data)} has no labels: no question has an answer. A test split often has none; choose another "
+            "with --split, or mark questions that have no answer with `is_impossible`."
+        )
     notes.log()
     return QAData(questions.dataset(), documents.dataset(), notes)
 
 
-def _row(question: Question, context: str, ids: Counter[str], notes: Tally) -> dict[str, Any] | None:
+def _example(question: Question, context: str, ids: Counter[str], notes: Tally) -> dict[str, Any] | None:
     name = question.id or str(ids.total())
     if not question.text.strip():
         notes.add("empty_questions_left_out", f"id {name}")
@@ -163,11 +176,12 @@ def _row(question: Question, context: str, ids: Counter[str], notes: Tally) -> d
         "answers": list(dict.fromkeys(text.strip() for text, _ in question.answers)),
         "spans": list(dict.fromkeys(spans)),
         "candidates": question.candidates,
+        "scorer": question.scorer,
     }
 
 
 def _merged(stream: Iterable[Passage]) -> Iterator[Passage]:
-    """Flat rows repeat their context; consecutive ones become one passage."""
+    """Flat records repeat their context; consecutive ones become one passage."""
     current = None
     for passage in stream:
         if current and (current.context, current.article) == (passage.context, passage.article):
@@ -182,7 +196,8 @@ def _joined(stream: Iterable[Passage], tokenizer: PreTrainedTokenizerBase, limit
     current, used = None, 0
     for passage in stream:
         # With the separator between two words, as it will stand, since byte-level tokenizers count it.
-        size = len(tokenizer(f"a{SEPARATOR}{passage.context}", add_special_tokens=False, verbose=False).input_ids) - 1
+        pieces = (block for _, block in blocks(f"a{SEPARATOR}{passage.context}"))
+        size = sum(len(tokenizer(piece, add_special_tokens=False, verbose=False).input_ids) for piece in pieces) - 1
         if current and passage.article and current.article == passage.article and used + size <= limit:
             shift = len(current.context) + len(SEPARATOR)
             for question in passage.questions:

@@ -1,0 +1,90 @@
+"""The values in a record, which spreadsheets, pandas and JSON each spell in their own way."""
+
+import ast
+import json
+import re
+import warnings
+from typing import Any, Self
+
+MISSING = ("", "nan", "null", "none", "na", "n/a")  # Where a number is expected.
+
+
+class Typed(float):
+    """A JSON number that remembers how it was typed, since the answer `1.50` is not the text `1.5`."""
+
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+
+def parse_json(text: str) -> Any:
+    return json.loads(text, strict=False, parse_float=Typed)
+
+
+def as_text(value: Any) -> str:
+    """A cell as text. Spreadsheets and pandas turn 1999 into 1999.0, and nothing into NaN."""
+    if value is None or value != value:
+        return ""
+    if isinstance(value, Typed) and not value.text.endswith(".0"):
+        return value.text
+    text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
+
+
+def is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and (not value or value.isspace()))
+
+
+def as_number(value: Any, where: str, what: str) -> float | None:
+    """A cell as a number, with a decimal point or comma; None if it is empty."""
+    text = as_text(value).strip().replace("\u2212", "-")
+    if text.lower() in MISSING:
+        return None
+    if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
+        raise ValueError(f"{where}: the comma in {what} {text} may mark thousands or decimals; write it with a point.")
+    if not re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,2})?", text):
+        raise ValueError(f"{where}: {what} must be a number; got {text[:60]!r}.")
+    return float(text.replace(",", "."))
+
+
+def as_offset(value: Any, where: str, what: str) -> int | None:
+    """A cell as a position in a text; None if it is empty or negative."""
+    text = as_text(float(value) if isinstance(value, Typed) else value).strip()
+    if text.lower() in MISSING:
+        return None
+    if re.fullmatch(r"\d(\.\d+)?[eE]\+?\d{1,2}", text):
+        return round(float(text))
+    whole = re.sub(r"[,.\s'](?=\d{3}(\D|$))", "", re.sub(r"[.,]0{1,2}$", "", text))  # 1,234 or 12.0
+    if not re.fullmatch(r"[-+]?\d{1,18}", whole):
+        raise ValueError(f"{where}: {what} must be a whole number; got {text[:60]!r}.")
+    return int(whole) if int(whole) >= 0 else None
+
+
+def unpack(value: Any) -> Any:
+    """A list or an object that was printed into a cell, as JSON or by Python or NumPy; anything else as it is."""
+    if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
+        return value
+    printed = re.sub(r"array\((\[.*?\])(?:,\s*dtype=[^)]*)?\)", r"\1", value.strip(), flags=re.DOTALL)
+    if re.fullmatch(r"\[\s*(('[^']*'|\"[^\"]*\"|-?\d+\.?\d*)(\s+|(?=\])))+\]", printed):  # NumPy prints no commas.
+        printed = "[" + ",".join(re.findall(r"'[^']*'|\"[^\"]*\"|-?\d+\.?\d*", printed)) + "]"
+    for parse, text in ((parse_json, value), (ast.literal_eval, printed)):
+        try:
+            with warnings.catch_warnings(action="ignore"):  # Python's parser remarks on backslashes.
+                return parse(text)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    return value
+
+
+def as_objects(table: Any, where: str) -> list[Any]:
+    """A list of objects, which the Hub's datasets hold as an object of lists."""
+    if not isinstance(table, dict):
+        if table and not isinstance(table, list):
+            raise ValueError(f"{where}: expected a list, not {type(table).__name__}.")
+        return table or []
+    if not all(isinstance(column, list) for column in table.values()) or len(set(map(len, table.values()))) > 1:
+        raise ValueError(f"{where}: {', '.join(map(str, table))} must be lists of one length.")
+    return [dict(zip(table, values, strict=True)) for values in zip(*table.values(), strict=True)]

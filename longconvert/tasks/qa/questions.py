@@ -1,0 +1,73 @@
+"""A question with its answers, from the fields of one record."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...data.cells import Typed, as_offset, as_text, unpack
+from ...data.fields import Fields
+
+QUESTION = ("question", "query", "questiontext")
+ANSWER = ("answers", "answer", "answertext", "answerstext")
+OFFSET = ("answerstart", "answersanswerstart", "answerstarts", "startposition", "start")
+ID = ("id", "questionid", "qid")
+SEPARATOR = "\n\n"  # Between the parts of a document.
+MOST_NESTING = 4  # Of lists and objects around an answer's text.
+
+Answer = tuple[str, int | None]  # A text with its offset, if it has one.
+
+
+@dataclass
+class Question:
+    id: str
+    text: str
+    answers: list[Answer]  # Empty if unanswerable.
+    candidates: list[str] = field(default_factory=list)
+    blank: bool = False  # It has no answer, and nothing says that it is unanswerable.
+    impossible: bool = False  # The data says in so many words that it is unanswerable.
+    aliases: bool = False  # The answers are names for one thing, and most are not in the text.
+    scorer: str = "squad"
+
+
+@dataclass
+class Passage:
+    context: str
+    questions: list[Question]
+    article: str = ""  # Passages that share one can be joined, and stay on one side of a split.
+
+
+def read_question(record: Fields, context: str) -> Question:
+    text = record.text(*QUESTION)
+    impossible = as_text(record.get("isimpossible")).strip().lower() in ("true", "1", "yes")
+    value = None if impossible else record.require(*ANSWER)
+    blank = not (impossible or isinstance(value, list | dict))
+    if isinstance(value, str) and (value == "[]" or value.strip() not in context):
+        value = unpack(value)
+    answers = _answers(record.where, value, record.get(*OFFSET), context)
+    candidates = unpack(record.get("candidates"))
+    names = [as_text(name) for name in candidates] if isinstance(candidates, list) else []
+    return Question(as_text(record.get(*ID)).strip(), text, answers, names, blank and not answers, impossible)
+
+
+def _answers(where: str, value: Any, offsets: Any, context: str, depth: int = 0) -> list[Answer]:
+    """Answers as a text, a list of texts, an object of lists or a list of objects."""
+    if depth > MOST_NESTING:
+        raise ValueError(f"{where}: the answer is nested too deeply; give a text or a list of texts.")
+    if isinstance(value, dict):
+        inner = Fields(where, value)
+        return _answers(where, inner.require("text", *ANSWER, "value"), inner.get(*OFFSET), context, depth + 1)
+    offsets = unpack(offsets)
+    if isinstance(value, list):
+        offsets = (offsets if isinstance(offsets, list) else [offsets]) + [None] * len(value)
+        pairs = zip(value, offsets, strict=False)
+        return [answer for item, at in pairs for answer in _answers(where, item, at, context, depth + 1)]
+    if isinstance(offsets, list):
+        return [answer for at in offsets or [None] for answer in _answers(where, value, at, context, depth + 1)]
+    text = _spelled(value, context)
+    return [(text, as_offset(offsets, where, "the answer's offset"))] if text.strip() else []
+
+
+def _spelled(value: Any, context: str) -> str:
+    """A number as it was typed, unless only its shortest form is in the context: pandas writes 1999 as 1999.0."""
+    if not isinstance(value, Typed):
+        return as_text(value)
+    return next((text for text in (value.text, as_text(float(value))) if text in context), as_text(value))
