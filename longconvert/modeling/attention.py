@@ -14,7 +14,7 @@ from .flex import FlexBackend
 from .kernel import Kernel, RelativeBias
 from .layout import Layout
 from .oracle import OracleBackend
-from .projections import Projections
+from .projections import Projections, are_clones
 from .settings import Settings
 from .tiled import TiledBackend
 
@@ -120,9 +120,17 @@ class SparseSelfAttention(nn.Module):
     def global_layers(self, settings: Settings) -> tuple[nn.Module, ...]:
         if not settings.global_projections:
             return ()
-        if not any(name.endswith("_global") for name, _ in self.named_children()):
+        if not all(hasattr(self, f"{name}_global") for name in self.projection_names):
             raise ValueError("This model was made without global projections; convert it again to add them.")
-        return self._layers("_global")
+        layers = self._layers("_global")
+        return () if layers == self._layers("") else layers
+
+    def merge_cloned_layers(self) -> None:
+        """For inference: where the global projections still equal the local ones, let one module serve as both."""
+        layers = self.global_layers(self.settings)
+        if layers and all(map(are_clones, self._layers(""), layers)):
+            for name in self.projection_names:
+                setattr(self, f"{name}_global", getattr(self, name))
 
 
 def _checked_mask(mask: Tensor | None, hidden: Tensor) -> Tensor:

@@ -36,7 +36,7 @@ class Projections:
 
     def global_layers_are_clones(self) -> bool:
         """Whether the global keys and values equal the local ones, as they do until training."""
-        return all(_are_clones(self.local_layers[which], self.global_layers[which]) for which in (KEY, VALUE))
+        return all(are_clones(self.local_layers[which], self.global_layers[which]) for which in (KEY, VALUE))
 
     def can_fold(self, query: Tensor) -> bool:
         """Folding costs less than projecting while there are fewer queries than a head has dimensions."""
@@ -68,6 +68,6 @@ def is_plain_linear(module: nn.Module) -> bool:
     return type(module) is nn.Linear and type(module.weight) is nn.Parameter and not hooked
 
 
-def _are_clones(one: nn.Module, other: nn.Module) -> bool:
+def are_clones(one: nn.Module, other: nn.Module) -> bool:
     plain = is_plain_linear(one) and is_plain_linear(other)
     return plain and all(map(torch.equal, one.parameters(), other.parameters()))

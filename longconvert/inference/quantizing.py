@@ -1,0 +1,106 @@
+"""Puts a model's linear layers into int8, and checks the result against fp32 on a probe."""
+
+import logging
+from collections import defaultdict
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+from transformers.pytorch_utils import Conv1D
+
+from ..modeling.attention import attention_modules
+from .int8 import Int8Linear
+
+logger = logging.getLogger("longconvert")
+
+PROBE_TOKENS = 128
+# Relative errors on the probe. The fine-tuned encoders that we tried have about 0.01 in most layers, 0.09 in the
+# worst, and 0.08 at the end.
+LAYER_LIMIT = 0.12
+MODEL_LIMIT = 0.15
+
+
+def repeated_layers(model: nn.Module) -> dict[str, nn.Module]:
+    """The linear layers of a model's stacks, where its time goes.
+
+    Embeddings, heads and adapters are not among them. Nor are global projections, which are folded into a few queries.
+    """
+    stacks = tuple(f"{name}." for name, module in model.named_modules() if isinstance(module, nn.ModuleList))
+    return {
+        name: module
+        for name, module in model.named_modules()
+        if type(module) in (nn.Linear, Conv1D) and name.startswith(stacks)
+        if "_global" not in name and "lora_" not in name
+    }
+
+
+def weight_of(layer: nn.Module) -> Tensor:
+    """(outputs, inputs). GPT-2's `Conv1D` keeps its weight the other way round."""
+    return layer.get_parameter("weight").T if isinstance(layer, Conv1D) else layer.get_parameter("weight")
+
+
+def read_probe(model: PreTrainedModel, seed: int) -> Tensor:
+    """The last hidden states for seeded tokens, from the part of a vocabulary that usually holds common words."""
+    config, generator = model.config, torch.Generator().manual_seed(seed)
+    limits = [getattr(config, "longconvert", {}).get("max_length"), getattr(config, "max_position_embeddings", None)]
+    length = min(PROBE_TOKENS, *(limit * 3 // 4 if limit else PROBE_TOKENS for limit in limits))
+    ids = torch.randint(config.vocab_size // 30, config.vocab_size // 6 + 1, (1, length), generator=generator)
+    inputs = dict.fromkeys(["input_ids"] + ["decoder_input_ids"] * config.is_encoder_decoder, ids.to(model.device))
+    output = model(**inputs) if config.is_encoder_decoder else model.base_model(**inputs)
+    return output[0][0].float()
+
+
+def relative_error(got: Tensor, expected: Tensor) -> float:
+    """For (tokens, features), beside how much the tokens differ from each other. It is infinite for a NaN."""
+    error = (got - expected).norm() / (expected - expected.mean(0)).norm().clamp(min=1e-12)
+    return float(error.nan_to_num(torch.inf))
+
+
+def _inputs_of(model: PreTrainedModel, layers: dict[str, nn.Module]) -> dict[str, Tensor]:
+    seen: dict[nn.Module, list[Tensor]] = defaultdict(list)
+    hooks = [
+        layer.register_forward_pre_hook(lambda layer, inputs: seen[layer].append(inputs[0].flatten(0, -2)))
+        for layer in layers.values()
+    ]
+    read_probe(model, seed=0)
+    for hook in hooks:
+        hook.remove()
+    return {name: torch.cat(seen[layer]) for name, layer in layers.items() if layer in seen}
+
+
+def _replace(model: nn.Module, replacements: dict[nn.Module, nn.Module]) -> None:
+    for name, module in list(model.named_modules(remove_duplicate=False)):
+        if module in replacements:
+            model.set_submodule(name, replacements[module])
+
+
+def quantize(model: PreTrainedModel) -> None:
+    """In place. Layers that int8 harms stay in fp32, and the worst of the rest join them while the probe is off."""
+    for attention in attention_modules(model):
+        attention.merge_cloned_layers()
+    layers, expected = repeated_layers(model), read_probe(model, seed=1)
+    twins, errors = {}, {}
+    for name, sample in _inputs_of(model, layers).items():
+        layer = layers[name]
+        twins[layer] = Int8Linear(weight_of(layer), getattr(layer, "bias", None), sample)
+        errors[layer] = relative_error(twins[layer](sample), layer(sample))
+    chosen = sorted((layer for layer in twins if errors[layer] <= LAYER_LIMIT), key=errors.__getitem__)
+    _replace(model, {layer: twins[layer] for layer in chosen})
+
+    step = max(1, len(twins) // 8)
+    while (error := relative_error(read_probe(model, seed=1), expected)) > MODEL_LIMIT and len(chosen) > len(twins) / 2:
+        chosen, worst = chosen[:-step], chosen[-step:]
+        _replace(model, {twins[layer]: layer for layer in worst})
+    if len(chosen) < len(twins):
+        logger.info("%d of %d layers stay in fp32, since int8 harms them", len(twins) - len(chosen), len(twins))
+    warn_if_off("int8", error)
+
+
+def warn_if_off(precision: str, error: float) -> None:
+    if error > MODEL_LIMIT:
+        logger.warning(
+            "In %s this model's output on a probe is %.0f%% off that in fp32. Compare the two with `evaluate` before "
+            "you rely on it.",
+            precision,
+            100 * error,
+        )

@@ -1,0 +1,138 @@
+"""`optimize`. Nothing here depends on how long anything takes."""
+
+import copy
+import logging
+
+import pytest
+import tiny
+import torch
+from tiny import close, run
+
+from longconvert.inference import int8, precision, quantizing
+from longconvert.inference.int8 import Int8Linear
+from longconvert.inference.precision import optimize
+
+pytestmark = pytest.mark.skipif(not int8.runs_int8(torch.device("cpu")), reason="needs an x86 CPU")
+
+
+def error(got, expected):
+    return (got - expected).norm() / expected.norm()
+
+
+def in_int8(model):
+    return [name for name, module in model.named_modules() if isinstance(module, Int8Linear)]
+
+
+@pytest.mark.parametrize(
+    ("family", "name"),
+    [("bert", "fp32"), ("bert", "bf16"), ("deberta-v2", "bf16"), *((family, "int8") for family in tiny.CONFIGS)],
+)
+def test_the_copy_is_close_and_the_model_untouched(family, name):
+    model, inputs = tiny.unlike(tiny.convert(tiny.source(family))).train(), tiny.batch([150, 60, 20])
+    before = copy.deepcopy(model.state_dict())
+    fast = optimize(model, name)
+    assert (type(fast), fast.precision, fast.device, fast.training) == (type(model), name, model.device, False)
+    assert bool(in_int8(fast)) == (name == "int8")
+    assert not [layer for layer in in_int8(fast) if "_global" in layer]
+    output = run(fast, inputs)
+    assert output.dtype == torch.float32
+    assert model.training and not in_int8(model) and not hasattr(model, "precision")
+    close(model.state_dict(), before, 0)
+    assert error(output, run(model.eval(), inputs)) < (1e-5 if name == "fp32" else 0.1)
+
+
+@pytest.mark.parametrize("head", tiny.HEADS)
+@pytest.mark.parametrize("converted", [False, True])
+def test_every_head_of_a_stock_or_converted_model(head, converted):
+    model, inputs = tiny.source("bert", head), tiny.batch([30, 20])
+    model = tiny.convert(model) if converted else model
+    assert 0 < error(run(optimize(model, "int8"), inputs), run(model, inputs)) < 0.1
+
+
+@pytest.mark.parametrize(("family", "head"), [("bart", "Seq2SeqLM"), ("gpt2", "CausalLM")])
+@pytest.mark.parametrize("name", ["bf16", "int8"])
+def test_generation_with_a_cache_equals_that_without(family, head, name):
+    fast = optimize(tiny.convert(tiny.source(family, head)), name)
+    options = {"max_new_tokens": 3, "min_new_tokens": 3, "output_logits": True, "return_dict_in_generate": True}
+    cached, plain = (fast.generate(**tiny.batch([90]), **options, use_cache=use) for use in (True, False))
+    assert error(torch.stack(cached.logits), torch.stack(plain.logits)) < 0.05
+
+
+@pytest.mark.parametrize("name", ["bf16", "int8"])
+def test_embeddings_recorded_outputs_and_copies_work_and_saving_is_refused(name, tmp_path):
+    model, inputs = tiny.convert(tiny.source("bert")), tiny.batch([90])
+    fast = optimize(model, name)
+    output = copy.deepcopy(fast)(
+        inputs_embeds=model.get_input_embeddings()(inputs["input_ids"]), output_hidden_states=True
+    )
+    close(output.hidden_states[2][0], run(fast, inputs))
+    with pytest.raises(ValueError, match="cannot be saved"):
+        fast.save_pretrained(tmp_path)
+    assert optimize(fast) is fast
+    with pytest.raises(ValueError, match="already optimized"):
+        optimize(fast, "fp32")
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(64, 96), (97, 30)])
+def test_a_token_is_exactly_the_same_beside_any_other(inputs, outputs):
+    torch.manual_seed(0)
+    weight, bias, tokens = torch.randn(outputs, inputs), torch.randn(outputs), torch.randn(700, inputs)
+    layer = Int8Linear(weight, bias, tokens)
+    tokens[1], tokens[2] = 1e4 * tokens[1], 0
+    together = layer(tokens)
+    assert torch.equal(together[:9], torch.stack([layer(token) for token in tokens[:9]]))
+    assert error(together[2:], torch.nn.functional.linear(tokens[2:], weight, bias)) < 0.02
+
+
+def test_an_outlying_channel_does_not_use_up_the_levels():
+    torch.manual_seed(0)
+    weight, tokens = torch.randn(64, 64), torch.randn(200, 64)
+    tokens[:, 5] += 300
+    assert quantizing.relative_error(Int8Linear(weight, None, tokens)(tokens), tokens @ weight.T) < 0.02
+
+
+SUMS = """
+import torch
+from longconvert.inference.int8 import Int8Linear
+tokens = torch.ones(3, 256).index_fill(1, torch.tensor(0), 0)
+print(round(Int8Linear(torch.ones(64, 256), None, tokens)(tokens).mean().item()))
+"""
+
+
+def test_sums_do_not_saturate_without_vnni(python):
+    assert python(SUMS, alone=False, ONEDNN_MAX_CPU_ISA="AVX2").stdout.split() == ["255"]
+
+
+def test_a_layer_that_int8_harms_stays_in_fp32(caplog):
+    model = tiny.convert(tiny.source("bert"))
+    layer = model.encoder.layer[0]
+    layer.intermediate.dense.bias.data[0], layer.output.dense.weight.data[:, 0] = 1e4, 0
+    with caplog.at_level(logging.INFO, "longconvert"):
+        fast = optimize(model, "int8")
+    assert len(in_int8(fast)) == 11 and "encoder.layer.0.output.dense" not in in_int8(fast)
+    assert "1 of 12 layers stay in fp32" in caplog.text and "off" not in caplog.text
+
+
+def test_a_result_that_stays_off_is_reported(monkeypatch, caplog):
+    monkeypatch.setattr(quantizing, "MODEL_LIMIT", 0)
+    assert len(in_int8(optimize(tiny.convert(tiny.source("bert")), "int8"))) == 6
+    assert "off that in fp32" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("bf16", "integers", "expected"), [(5, 0.4, "int8"), (0.3, 0.4, "bf16"), (5, 0.9, "fp32"), (5, 40, "fp32")]
+)
+def test_auto_takes_the_fastest_if_it_pays_and_says_which(bf16, integers, expected, monkeypatch, caplog):
+    model = tiny.convert(tiny.source("bert"))
+    assert list(precision.time_linear_layers(model)) == ["fp32", "bf16", "int8"]
+    monkeypatch.setattr(precision, "time_linear_layers", lambda _: {"fp32": 1, "bf16": bf16, "int8": integers})
+    with caplog.at_level(logging.INFO, "longconvert"):
+        assert optimize(model).precision == expected
+    assert f"Using {expected}" in caplog.text
+
+
+def test_a_precision_that_cannot_run_is_refused():
+    with pytest.raises(ValueError, match="one of auto, fp32, bf16, int8"):
+        optimize(tiny.source(), "int4")
+    with pytest.raises(ValueError, match="x86 CPU"):
+        optimize(tiny.source().to("meta"), "int8")
