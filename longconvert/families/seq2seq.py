@@ -40,6 +40,10 @@ class Bart(EncoderDecoder):
     def table_offset(self, config: "PreTrainedConfig") -> int:
         return 2
 
+    def defaults(self, source_length: int) -> dict[str, Any]:
+        """A decoder that was trained on 1,024 tokens gains from states that saw as many."""
+        return super().defaults(source_length) | ({"window": 1024} if source_length >= 1024 else {})
+
 
 class Pegasus(Bart):
     sinusoidal = True
