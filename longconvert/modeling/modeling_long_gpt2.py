@@ -4,13 +4,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import GPT2Config
+from transformers import Cache, GenerationConfig, GPT2Config
+from transformers.generation import GenerationMode
 from transformers.models.gpt2 import modeling_gpt2 as stock
 from transformers.pytorch_utils import Conv1D
 
 from .attention import SparseSelfAttention
 from .base import LongPreTrainedModel
-from .caches import given_cache
+from .caches import WindowCache, given_cache
 from .config import LongConfig
 from .heads import LongHead
 from .layout import Layout, make_layout
@@ -77,7 +78,10 @@ class LongGPT2Model(LongPreTrainedModel, stock.GPT2Model):
         mask = self.signed_mask(input_ids, inputs_embeds, attention_mask, global_attention_mask, past)
         if position_ids is None:
             position_ids = positions(mask[:, 0, 0] >= 0)[:, past:]
-        return super().forward(
+        if isinstance(cache, WindowCache):
+            new, mask = mask.shape[-1] - past, cache.shortened(mask, self.current_settings())
+            past = mask.shape[-1] - new
+        output = super().forward(
             input_ids,
             attention_mask=mask,
             layout=make_layout(mask, self.config, past),
@@ -87,6 +91,9 @@ class LongGPT2Model(LongPreTrainedModel, stock.GPT2Model):
             attention_maps=kwargs.get("output_attentions", self.config.output_attentions),
             **kwargs,
         )
+        if isinstance(cache, WindowCache):
+            cache.drop_unseen(mask, self.current_settings())
+        return output
 
 
 class LongGPT2LMHeadModel(LongHead, stock.GPT2LMHeadModel):
@@ -125,6 +132,16 @@ class LongGPT2LMHeadModel(LongHead, stock.GPT2LMHeadModel):
         if mask is not None and kwargs.get("position_ids") is None:
             kwargs["position_ids"] = positions(mask != 0)
         return super().generate(*args, **kwargs)
+
+    def _prepare_cache_for_generation(
+        self, config: GenerationConfig, model_kwargs: dict[str, Any], mode: GenerationMode, *args: Any, **kwargs: Any
+    ) -> None:
+        """Use a `WindowCache`, unless the caller chose a cache, or the run takes tokens back or wants whole maps."""
+        chosen = given_cache(model_kwargs) is not None or config.cache_implementation
+        super()._prepare_cache_for_generation(config, model_kwargs, mode, *args, **kwargs)
+        needs_all = mode == GenerationMode.ASSISTED_GENERATION or config.is_assistant or config.output_attentions
+        if not (chosen or needs_all) and WindowCache.suits(self.current_settings()):
+            model_kwargs |= {name: WindowCache() for name, value in model_kwargs.items() if isinstance(value, Cache)}
 
 
 class LongGPT2ForSequenceClassification(LongHead, stock.GPT2ForSequenceClassification):

@@ -36,7 +36,7 @@ class Settings:
     window: int | list[int] = setting(
         512,
         "How many neighbours a token attends to, both sides together. An even number, or one for each layer. By "
-        "default 512, or 768 where the source's positions allow it.",
+        "default 512, or 768 where the source's positions allow it, or 1024 for BART.",
     )
     dilation: int | list[int | list[int]] = setting(
         1,
@@ -183,6 +183,11 @@ class Settings:
     @property
     def widest_window(self) -> int:
         return max(_each(self.window))
+
+    @property
+    def longest_reach(self) -> int:
+        """A bound on how far, to one side, any head's sliding window reaches."""
+        return self.widest_window // 2 * max(step for layer in _each(self.dilation) for step in _each(layer))
 
     def window_of(self, layer: int) -> int:
         return self.window[layer] if isinstance(self.window, list) else self.window

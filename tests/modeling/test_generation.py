@@ -1,10 +1,12 @@
 """The encoder-decoders and the causal model."""
 
+import copy
+
 import pytest
 import tiny
 import torch
 from tiny import close
-from transformers import DataCollatorForSeq2Seq, EncoderDecoderCache, Seq2SeqTrainer, Seq2SeqTrainingArguments
+from transformers import Cache, DataCollatorForSeq2Seq, EncoderDecoderCache, Seq2SeqTrainer, Seq2SeqTrainingArguments
 
 import longconvert
 
@@ -31,7 +33,7 @@ def test_beam_search(family):
 def test_beams_share_the_encoders_keys_and_values(family):
     source, inputs = tiny.source(family, "Seq2SeqLM", decoder_start_token_id=2), tiny.batch([30, 12])
     model = tiny.convert(source)
-    source.set_attn_implementation("eager")
+    source.get_decoder().set_attn_implementation("eager")
     common = {"max_new_tokens": 6, "min_new_tokens": 6, "return_dict_in_generate": True, "output_logits": True}
     for options in (
         {"num_beams": 4, "use_cache": False},
@@ -82,6 +84,35 @@ def test_a_causal_model_ignores_what_follows_and_its_cache_changes_nothing(setti
     cached, plain = (model.generate(**prompts, **options, use_cache=use) for use in (True, False))
     assert torch.equal(cached.sequences, plain.sequences)
     close(cached.logits, plain.logits)
+
+
+@pytest.mark.parametrize(
+    ("settings", "kept"), [({}, 12), ({"sink_tokens": 0}, 8), ({"window": [4, 8], "dilation": [1, [1, 1, 2, 3]]}, 16)]
+)
+def test_generation_keeps_only_the_sink_tokens_and_the_window(settings, kept):
+    model, prompts = tiny.convert(tiny.source("gpt2", "CausalLM"), **settings), tiny.batch([40, 9, 2], left=True)
+    options = {"num_beams": 2, "output_logits": True, "return_dict_in_generate": True}
+    for count in (5, 30):
+        options |= {"max_new_tokens": count, "min_new_tokens": count}
+        output = model.generate(**prompts, **options)
+        cache = next(value for value in output.values() if isinstance(value, Cache))
+        assert [layer.keys.shape[2] for layer in cache.layers] == [kept, kept]
+        assert cache.get_seq_length() == 39 + count
+    close(output.logits, model.generate(**prompts, **options, use_cache=False).logits)
+    with pytest.raises(ValueError, match="DynamicCache"):
+        cache.crop(-1)
+
+
+def test_generation_goes_on_from_its_cache_and_may_take_tokens_back():
+    model, ids = tiny.convert(tiny.source("gpt2", "CausalLM")), tiny.batch([41])["input_ids"][:, :40]
+    expected = model.generate(ids, max_new_tokens=12, use_cache=False)
+    first = model.generate(ids, max_new_tokens=4, return_dict_in_generate=True)
+    cache = {name: value for name, value in first.items() if isinstance(value, Cache)}
+    with pytest.raises(ValueError, match="new global token"):
+        model(expected[:, 43:44], global_attention_mask=(torch.arange(44) == 43).long()[None], **cache)
+    assert torch.equal(model.generate(expected[:, :48], max_new_tokens=4, **cache), expected)
+    assert torch.equal(model.generate(ids, max_new_tokens=12, prompt_lookup_num_tokens=3), expected)
+    assert torch.equal(model.generate(ids, max_new_tokens=12, assistant_model=copy.deepcopy(model)), expected)
 
 
 def test_a_causal_model_is_told_that_it_needs_training():
