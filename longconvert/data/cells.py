@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import unicodedata
 import warnings
 from typing import Any, Self
 
@@ -40,7 +41,9 @@ def is_blank(value: Any) -> bool:
 
 def as_number(value: Any, where: str, what: str) -> float | None:
     """A cell as a number, with a decimal point or comma; None if it is empty."""
-    text = as_text(value).strip().replace("\u2212", "-")
+    text = unicodedata.normalize("NFKC", as_text(value)).strip().replace("\u2212", "-")
+    if re.fullmatch(r"[-+]?\d{1,3}(,\d{3})+\.\d+", text):
+        text = text.replace(",", "")
     if text.lower() in MISSING:
         return None
     if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):

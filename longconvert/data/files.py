@@ -2,9 +2,10 @@
 
 import io
 import lzma
+import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -117,6 +118,13 @@ def in_memory(file: IO[bytes], name: PathLike) -> io.BytesIO:
             raise too_long(name)
     copy.seek(0)
     return copy
+
+
+def check_inflated_size(file: IO[bytes], name: PathLike) -> None:
+    """Word and Excel files are zip archives, which their libraries inflate whole."""
+    with suppress(zipfile.BadZipFile):  # Those libraries report it.
+        if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > MOST_BYTES:
+            raise ValueError(f"{name} inflates to more than {MOST_BYTES // 10**6} MB; split it, or save it as text.")
 
 
 def lines(file: IO[str], name: PathLike) -> Iterator[str]:

@@ -1,12 +1,11 @@
 """The text of HTML, PDF and Word files."""
 
 import re
-import zipfile
 from collections.abc import Iterator
 from typing import IO, Any
 
 from .. import extras
-from .files import MOST_BYTES, MOST_CHARACTERS, too_long
+from .files import MOST_CHARACTERS, check_inflated_size, too_long
 
 UNSEEN = ("script", "style", "template", "noscript")
 BLOCKS = (
@@ -71,16 +70,15 @@ def word_text(file: IO[bytes], name: str) -> str:
     import docx
     from docx.oxml import parse_xml
 
+    check_inflated_size(file, name)
     try:
-        if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) <= MOST_BYTES:
-            document = docx.Document(file)
-            notes = [link for link in document.part.rels.values() if link.reltype.endswith(("footnotes", "endnotes"))]
-            roots = [document.element.body, *(parse_xml(link.target_part.blob) for link in notes)]
-            paragraphs = (_paragraph_text(paragraph) for root in roots for paragraph in root.iter(f"{WORD}p"))
-            return "\n".join(filter(str.strip, paragraphs))
+        document = docx.Document(file)
+        notes = [link for link in document.part.rels.values() if link.reltype.endswith(("footnotes", "endnotes"))]
+        roots = [document.element.body, *(parse_xml(link.target_part.blob) for link in notes)]
+        paragraphs = (_paragraph_text(paragraph) for root in roots for paragraph in root.iter(f"{WORD}p"))
+        return "\n".join(filter(str.strip, paragraphs))
     except Exception as error:  # From zipfile, zlib, lxml or python-docx.
         raise ValueError(f"{name} is not a Word document, or is damaged; save it as .docx, PDF or text.") from error
-    raise too_long(name)
 
 
 def _paragraph_text(paragraph: Any) -> str:

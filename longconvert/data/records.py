@@ -154,6 +154,6 @@ def is_json(path: Path, file: IO[str], columns: Collection[str]) -> bool:
     """A table's title may start with a bracket too, but a header follows it."""
     start = file.read(10_000).lstrip()
     file.seek(0)
-    if not start.startswith(("[", "{")):
-        return False
-    return suffix_of(path) in JSON_SUFFIXES or bool(JSON_OBJECT.match(start)) or not find_header(file, columns).known
+    if JSON_OBJECT.match(start) or (suffix_of(path) in JSON_SUFFIXES and re.search(r"(?m)^[\[{]", start)):
+        return True
+    return start.startswith(("[", "{")) and not find_header(file, columns).known

@@ -44,7 +44,7 @@ def choose_split(source: Any, splits: Sequence[str], subset: str | None = None) 
         return None
     if hub.is_dataset(source):
         names = hub.split_names(source, subset)
-        return (names and _first(source, names, splits)) or None
+        return _first(source, names, splits) if names else None
     path = Path(source).expanduser()
     if not path.is_dir():
         return None
@@ -56,6 +56,8 @@ def folder_part(folder: Path, splits: Sequence[str], notes: Tally) -> Part:
     part = _part(folder, splits, notes)
     if part.split is None and "train" not in splits:
         logger.warning("%s has no split %r, nor any other; all of it is read.", folder, splits[0])
+    elif part.split is not None:
+        logger.info("Reading the %s split of %s.", part.split, folder)
     return part
 
 
@@ -79,6 +81,8 @@ def _part(folder: Path, wanted: Sequence[str], notes: Tally) -> Part:
     found = _divided([file.relative_to(folder) for file in files], words, wanted)
     if not found:
         return Part(None, files)
+    if "train" not in found and None in found:  # data.csv beside test.csv
+        found = [name or "train" for name in found]
     split = _first(folder, list(dict.fromkeys(filter(None, found))), wanted)
     for file, name in zip(files, found, strict=True):
         if name is None:

@@ -14,7 +14,7 @@ from typing import IO, Any
 from .. import extras
 from .cells import as_text, is_blank
 from .fields import plain_key
-from .files import MOST_CHARACTERS, in_memory, lines, open_bytes
+from .files import MOST_CHARACTERS, check_inflated_size, in_memory, lines, open_bytes
 from .tally import Tally
 
 Found = tuple[str, Any]  # Where it stands in its file, and a record or the ValueError that says why it is none.
@@ -119,6 +119,7 @@ def workbook_records(path: Path, columns: Collection[str], sheet: str | None, no
 
     with open_bytes(path) as file:
         content = in_memory(file, path)
+    check_inflated_size(content, path)
     try:
         book = openpyxl.load_workbook(content, read_only=True, data_only=True)
         pages = {page.title: page for page in book.worksheets}

@@ -1,6 +1,7 @@
 """What the cells of a label column mean: one class, several, or a number to predict."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -18,7 +19,16 @@ TICKS = dict.fromkeys(("1", "true", "yes", "y", "x"), True) | dict.fromkeys(("0"
 
 def label_name(cell: str) -> str:
     """Spreadsheets and pandas turn the class 1 into 1.0."""
-    return re.sub(r"^([-+]?\d+)\.0+$", r"\1", cell)
+    if NUMBER.fullmatch(cell) and not cell.isdigit() and (number := as_number(cell, "", "") or 0.0).is_integer():
+        return str(int(number))
+    return unicodedata.normalize("NFC", cell)
+
+
+def lookalikes(names: Collection[str]) -> list[str]:
+    """Labels that differ only in letter case, width or a final full stop, and so may be slips of the hand."""
+    plain = {name: unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names}
+    counts = Counter(plain.values())
+    return [name for name in names if counts[plain[name]] > 1]
 
 
 def ordered(names: Collection[str]) -> list[str]:
@@ -56,9 +66,9 @@ class Survey:
             return "multi"
         if self.classes:
             return "single"
-        numbers = {cell for cell in self.cells if cell.lower() not in MISSING}
-        if numbers and all(map(NUMBER.fullmatch, numbers)):
-            return "single" if all(re.fullmatch(r"[-+\u2212]?\d+", cell) for cell in numbers) else "regression"
+        numbers = set(filter(NUMBER.fullmatch, self.cells))
+        if 2 * len(numbers) > len(self.filled) and not all(cell.lstrip("-").isdigit() for cell in numbers):
+            return "regression"  # A stray word among them is then reported with its line.
         parts = Counter(part for cell in self.cells for part in set(DELIMITER.split(cell)))
         for cell in sorted(filter(DELIMITER.search, self.cells)):
             if any(parts[part] > 1 or part.isdigit() for part in DELIMITER.split(cell)):
@@ -67,6 +77,12 @@ class Survey:
                     "--problem single, multi or regression."
                 )
         return "single"
+
+    @cached_property
+    def filled(self) -> set[str]:
+        """The cells that are labels. `NaN` and `n/a` are none among numbers, but may be among words. Ask at the end."""
+        filled = {cell for cell in self.cells if cell.lower() not in MISSING}
+        return filled if filled and all(map(NUMBER.fullmatch, filled)) and not self.classes else self.cells
 
     @cached_property
     def has_vectors(self) -> bool:
@@ -83,7 +99,7 @@ def labels_of(example: dict[str, Any], problem: Problem, survey: Survey) -> dict
     """An example's `labels` and `value`; None if it has no label."""
     where, cell, items = example["where"], example["cell"], example["list"]
     if items is None:
-        if cell is None:
+        if cell is None or (cell and label_name(cell) not in survey.filled):
             return None
         items = list(filter(None, DELIMITER.split(cell) if problem == "multi" and not survey.classes else [cell]))
     elif survey.has_vectors:

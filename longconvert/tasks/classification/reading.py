@@ -16,7 +16,7 @@ from ...data.files import TABLE_SUFFIXES, suffix_of
 from ...data.records import Records, Source, name_of, plain_folder
 from ...data.splits import SPLIT_OF_WORD, Part, folder_part
 from ...data.tally import Tally
-from .label_cells import Problem, Survey, is_ticked, labels_of, ordered
+from .label_cells import Problem, Survey, is_ticked, labels_of, lookalikes, ordered
 
 TEXTS = (*TEXT, "question", "query", "tweet", "utterance")
 LABEL = (
@@ -68,7 +68,7 @@ def read_labelled(
         raise ValueError(f"--problem is one of {', '.join(get_args(Problem))}; got {problem!r}.")
     notes, survey, folder = Tally(), Survey(), plain_folder(source)
     part = folder_part(folder, splits, notes) if folder else None
-    if folder and part and 2 * sum(suffix_of(file) in TABLE_SUFFIXES for file in part.files) < len(part.files) > 1:
+    if folder and part and 2 * sum(suffix_of(file) in TABLE_SUFFIXES for file in part.files) < len(part.files):
         found = _from_folders(folder, part, encoding, notes)
     else:
         given = (text_column, pair_column, label_column, *(label_column or "").split(","))
@@ -97,8 +97,8 @@ def read_labelled(
             "--split, or another column with --label-column."
         )
     label_names = [] if problem == "regression" else survey.classes or ordered(names | survey.columns)
-    if len({name.casefold() for name in label_names}) < len(label_names):
-        notes.add("labels_that_differ_only_in_case", ", ".join(label_names))
+    for name in lookalikes(label_names):
+        notes.add("labels_that_look_alike_kept_apart", name)
     notes.log()
     return LabelledData(table, problem, label_names, notes)
 
@@ -128,9 +128,7 @@ def _from_records(
             "text": text,
             "pair": pair,
             "where": fields.where,
-            "cell": None
-            if listed or (value is None and (survey.classes or survey.columns))
-            else as_text(value).strip(),
+            "cell": None if listed or value is None else as_text(value).strip(),
             "list": [name for item in value if (name := as_text(item).strip())] if listed else None,
         }
 

@@ -1,0 +1,153 @@
+"""The documents that a model is run on."""
+
+import gzip
+import io
+import sys
+import tracemalloc
+import zipfile
+
+import docx
+import fpdf
+import openpyxl  # noqa: F401  Imported here, so that no measure of memory includes its code.
+import pytest
+from samples import write
+
+from longconvert.data import documents, files
+from longconvert.data.documents import Document, find_inputs, read_document, read_documents
+
+
+def pdf(*pages, password=None):
+    file = fpdf.FPDF()
+    file.set_font("helvetica")
+    if password:
+        file.set_encryption("owner", password)
+    for text in pages:
+        file.add_page()
+        file.cell(text=text) if text else file.rect(10, 10, 50, 50)
+    return bytes(file.output())
+
+
+def test_plain_text_keeps_its_line_ends(tmp_path):
+    path = write(tmp_path, {"a.md": "# Café\r\n\r\n<b>two</b>\n".encode("utf-8-sig")}) / "a.md"
+    document = read_document(path)
+    assert document == Document(str(path), "# Café\r\n\r\n<b>two</b>\n")
+    assert document.page_of(3) is None
+
+
+def test_html_gives_what_a_browser_shows(tmp_path):
+    page = """<!DOCTYPE html><title>Café</title><style>p {}</style><script>run()</script><!-- no -->
+    <h1>Terms</h1><p>Swiss <b>la</b>w
+       &amp; courts.<br>Next</p><table><tr><td>a</td> <td>b</td></tr></table><pre>x\ny</pre>"""
+    write(tmp_path, {"a.html": page, "saved": page})
+    expected = "Café\nTerms\nSwiss law & courts.\nNext\na\tb\nx\ny"
+    assert read_document(tmp_path / "a.html").text == read_document(tmp_path / "saved").text == expected
+
+
+def test_a_pdf_has_pages_and_says_which_have_no_text(tmp_path, caplog):
+    document = read_document(write(tmp_path, {"a.pdf": pdf("The café", "", "Swiss law")}) / "a.pdf")
+    assert document.text.split() == ["The", "café", "Swiss", "law"]
+    assert [document.page_of(document.text.index(word)) for word in ("The", "é", "Swiss", "w")] == [1, 1, 3, 3]
+    assert "give no text: 2" in caplog.text
+
+
+def test_a_word_file_gives_its_tables_and_tracked_insertions(tmp_path):
+    file = docx.Document()
+    paragraph = file.add_paragraph("The term is ")
+    for change, text in (("del", "one year"), ("ins", "two years")):
+        run, tracked = paragraph.add_run(text)._r, docx.oxml.OxmlElement(f"w:{change}")
+        run.addprevious(tracked)
+        tracked.append(run)
+    file.add_table(1, 2).cell(0, 1).text = "Zürich"
+    file.add_paragraph("Signed")
+    file.save(tmp_path / "a.docx")
+    assert read_document(tmp_path / "a.docx").text == "The term is two years\nZürich\nSigned"
+
+
+UNREADABLE = {
+    "empty.txt": (" \n", "is empty"),
+    "empty.html": ("<p> </p>", "is empty"),
+    "empty.pdf": ("", "is empty"),
+    "empty.csv": ("id,text\n", "is empty"),
+    "scan.pdf": (pdf(""), "scanned"),
+    "locked.pdf": (pdf("Secret", password="word"), "encrypted"),
+    "cut.pdf": (pdf("Words")[:300], "damaged PDF"),
+    "cut.docx": (b"PK\x03\x04 and no more", "damaged"),
+    "old.doc": (b"\xd0\xcf\x11\xe0" + bytes(99), "old Office format"),
+    "a.png": (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "binary"),
+    "two.csv": ("document,body\nr.pdf,It is red\ns.pdf,It is blue\n", "`document` and `body`"),
+}
+
+
+@pytest.mark.parametrize("name", UNREADABLE)
+def test_an_unreadable_file_has_its_cause_and_stops_nothing(name, tmp_path):
+    content, cause = UNREADABLE[name]
+    write(tmp_path, {name: content, "z.txt": "Fine"})
+    failed, read = read_documents(find_inputs([tmp_path]))
+    assert (failed.file, failed.text, read.text) == (str(tmp_path / name), "", "Fine")
+    assert cause in failed.error.replace(name, "")
+
+
+def test_a_table_gives_a_document_for_each_record(tmp_path):
+    lines = '{"id": 7, "text": "a"}\n{broken\n\n{"id": "x", "text": ""}\n[1]\n{"Body": "b"}\n'
+    table = "premise,hypothesis\na,b\nc,d,e\n\nf,g\n"
+    found = list(read_documents(find_inputs([write(tmp_path, {"a.jsonl": lines, "b.csv": table})])))
+    assert [(item.row, item.id, item.text, item.pair, bool(item.error)) for item in found] == [
+        (1, "7", "a", None, False),
+        (2, None, "", None, True),
+        (3, "x", "", None, True),
+        (4, None, "", None, True),
+        (5, None, "b", None, False),
+        (1, None, "a", "b", False),
+        (2, None, "", None, True),
+        (3, None, "f", "g", False),
+    ]
+    assert "line 2: not valid JSON" in found[1].error
+    swapped = next(read_documents([found[-1].file], text_column="hypothesis", pair_column="premise"))
+    assert (swapped.text, swapped.pair) == ("b", "a")
+
+
+def test_standard_input_is_one_text(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("čaj\r\ntwo".encode("cp1250"))))
+    assert list(read_documents(find_inputs(["-"]), encoding="cp1250")) == [Document("-", "čaj\r\ntwo")]
+
+
+def test_inputs_are_expanded_in_order(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(
+        write(tmp_path, dict.fromkeys(["d/b.txt", "d/a/c.md", "d/.old/e.txt", "d/~$f.docx", "[1].txt"], "a"))
+    )
+    (tmp_path / "d/a/circle").symlink_to(tmp_path / "d")
+    assert find_inputs(["[1].txt", "d"]) == ["[1].txt", "d/a/c.md", "d/b.txt"]
+    assert "hidden files left out: 2" in caplog.text
+    (tmp_path / "d/a/circle").unlink()
+    assert find_inputs(["d/**"]) == ["d/a/c.md", "d/b.txt"]
+    assert find_inputs(["d/**/*.txt", "d/.old/*"]) == ["d/b.txt", "d/.old/e.txt"]
+    (tmp_path / "bare").mkdir()
+    for given, cause in (("absent.txt", "does not exist"), ("d/*.pdf", "matches no file"), ("bare", "holds no files")):
+        with pytest.raises(FileNotFoundError, match=cause):
+            find_inputs(["d", given])
+
+
+def test_a_huge_file_is_refused_by_its_size(tmp_path):
+    with (tmp_path / "huge.txt").open("wb") as file:
+        file.truncate(5 * documents.MOST_CHARACTERS)
+    for read in (read_document, files.read_text):
+        with pytest.raises(ValueError, match="more than 50,000,000 characters"):
+            read(tmp_path / "huge.txt")
+
+
+@pytest.mark.parametrize("name", ["a.txt.gz", "a.csv.gz", "a.docx", "a.xlsx"])
+def test_a_compressed_file_is_not_inflated_past_the_limit(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MOST_CHARACTERS", 200_000)
+    monkeypatch.setattr(files, "MOST_BYTES", 800_000)
+    content = b"text\n" + b"words " * 4_000_000
+    if name.endswith(".gz"):
+        (tmp_path / name).write_bytes(gzip.compress(content, 1))
+    else:
+        with zipfile.ZipFile(tmp_path / name, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("word/document.xml", content)
+    tracemalloc.start()
+    (document,) = read_documents([tmp_path / name])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert "more than" in document.error
+    assert peak < len(content) / 3

@@ -1,0 +1,121 @@
+"""Data for classification and regression."""
+
+import datasets
+import pytest
+from samples import counts, write
+
+from longconvert.data.splits import EVALUATION_SPLITS
+from longconvert.tasks.classification.reading import read_labelled
+
+
+def labelled(*labels, **keywords):
+    return read_labelled([{"text": f"text {i}", "label": label} for i, label in enumerate(labels)], **keywords)
+
+
+@pytest.mark.parametrize(
+    ("cells", "given", "problem", "names", "labels"),
+    [
+        (["pos", " neg", "", "NA"], None, "single", ["NA", "neg", "pos"], [["pos"], ["neg"], ["NA"]]),
+        ([10, "2", 2.0, "1.0E+01", "NaN"], None, "single", ["2", "10"], [["10"], ["2"], ["2"], ["10"]]),
+        ([1, -1], None, "single", ["-1", "1"], [["1"], ["-1"]]),
+        (["Food, drink", "Cars"], None, "single", ["Cars", "Food, drink"], [["Food, drink"], ["Cars"]]),
+        ([["b", "a"], [], None], None, "multi", ["a", "b"], [["b", "a"], []]),
+        (["['a', 'b']", "['a' 'c']", "[]"], None, "multi", ["a", "b", "c"], [["a", "b"], ["a", "c"], []]),
+        (["a; b", "a|c", ""], "multi", "multi", ["a", "b", "c"], [["a", "b"], ["a", "c"], []]),
+        ([[0, 1, 1], [0, 0, 0]], None, "multi", ["0", "1", "2"], [["1", "2"], []]),
+        ([0.5, 1], "single", "single", ["0.5", "1"], [["0.5"], ["1"]]),
+    ],
+)
+def test_classes(cells, given, problem, names, labels):
+    data = labelled(*cells, problem=given)
+    assert (data.problem, data.label_names, list(data.examples["labels"])) == (problem, names, labels)
+    assert counts(data.notes).get("examples_without_a_label_left_out", 0) == len(cells) - len(labels)
+
+
+@pytest.mark.parametrize(
+    ("cells", "given", "values"),
+    [(["1.5", 2, "n/a", "-3e-1"], None, [1.5, 2, -0.3]), (["1,5", "4", "1,234.5"], "regression", [1.5, 4, 1234.5])],
+)
+def test_regression(cells, given, values):
+    data = labelled(*cells, problem=given)
+    assert (data.problem, data.label_names, list(data.examples["value"])) == ("regression", [], values)
+
+
+@pytest.mark.parametrize(
+    ("cells", "given", "message"),
+    [
+        ([-1, -1], None, "no labels"),
+        (["", None], None, "no labels"),
+        ([[], []], None, "no labels"),
+        ([-1.0, -1.0], "regression", "no labels"),
+        (["a,b", "a"], None, "--problem single, multi or regression"),
+        (["1,5", "2,25"], None, "--problem single, multi or regression"),
+        (["1,234"], "regression", "thousands or decimals"),
+        ([0.5, 1.5, "#DIV/0!"], None, "row 3: the label must be a number"),
+        ([["a", "b"]], "single", "--problem multi"),
+        (["a"], "ranking", "single, multi, regression"),
+    ],
+)
+def test_labels_that_are_missing_or_unclear_are_refused(cells, given, message):
+    with pytest.raises(ValueError, match=message):
+        labelled(*cells, problem=given)
+
+
+def test_labels_that_look_alike_are_pointed_out():
+    data = labelled("good", "Good.", "café", "cafe\u0301")
+    assert data.label_names == ["Good.", "café", "good"]
+    assert counts(data.notes) == {"labels_that_look_alike_kept_apart": 2}
+
+
+def test_a_class_label_keeps_its_names_and_order(tmp_path):
+    features = datasets.Features(text=datasets.Value("string"), label=datasets.ClassLabel(names=["z", "unseen", "a"]))
+    train, test = (
+        datasets.Dataset.from_dict({"text": list("abc"), "label": labels}, features)
+        for labels in ([2, 0, -1], [-1] * 3)
+    )
+    train.to_parquet(tmp_path / "data.parquet")
+    for source in (datasets.DatasetDict(train=train, test=test), tmp_path / "data.parquet"):
+        data = read_labelled(source)
+        assert (data.label_names, list(data.examples["labels"])) == (["z", "unseen", "a"], [["a"], ["z"]])
+    with pytest.raises(ValueError, match=r"no labels.*--split"):
+        read_labelled(datasets.DatasetDict(train=train, test=test), splits=EVALUATION_SPLITS)
+
+
+def test_a_column_for_each_label(tmp_path):
+    write(tmp_path, {"data.csv": "comment,rude,spam,rare\na,1,1.0,0\nb,0,,0\nc,-1,-1,-1\n"})
+    data = read_labelled(tmp_path / "data.csv", label_column="rude, Spam,rare")
+    assert (data.problem, data.label_names) == ("multi", ["rare", "rude", "spam"])
+    assert list(data.examples["labels"]) == [["rude", "spam"], []]
+
+
+def test_columns_are_found_or_chosen():
+    def texts(record, **keywords):
+        example = read_labelled([record], **keywords).examples[0]
+        return example["text"], example["pair"], *example["labels"]
+
+    assert texts({"Premise": "a", "Hypothesis": "b", "Gold Label": "x"}) == ("a", "b", "x")
+    assert texts({"text": "a", "text_pair": "b", "class": "x"}) == ("a", "b", "x")
+    unclear = {"question": "a", "passage": "b", "label": "x", "category": "y"}
+    with pytest.raises(ValueError, match=r"`label` and `category`.*--label-column"):
+        texts(unclear)
+    with pytest.raises(ValueError, match=r"`question` and `passage`.*--text-column"):
+        texts(unclear, label_column="category")
+    with pytest.raises(ValueError, match=r"no `other` column; found question, passage.*--pair-column"):
+        texts(unclear, label_column="category", pair_column="other")
+    assert texts(unclear, label_column="category", pair_column="passage") == ("a", "b", "y")
+
+
+def test_a_subfolder_for_each_class(tmp_path):
+    files = {"train/pos/1.txt": "a", "train/neg/deep/2.md": "b", "train/neg/3.txt": "", "train/urls.txt": "c"}
+    write(tmp_path, files | {"test/pos/1.txt": "d"})
+    for data in (read_labelled(tmp_path), read_labelled(tmp_path / "train")):
+        assert [(example["text"], example["labels"]) for example in data.examples] == [("b", ["neg"]), ("a", ["pos"])]
+        assert counts(data.notes) == {"unreadable_files_left_out": 1, "files_in_no_class_left_out": 1}
+    assert list(read_labelled(tmp_path, splits=EVALUATION_SPLITS).examples["text"]) == ["d"]
+    with pytest.raises(ValueError, match="subfolder of documents for each class"):
+        read_labelled(tmp_path / "test/pos")
+
+
+def test_real_reviews(data):
+    sizes = [len(read_labelled(data / "reviews", splits=splits).examples) for splits in (["train"], EVALUATION_SPLITS)]
+    assert sizes == [600, 400]

@@ -1,0 +1,92 @@
+"""Which split is read: of a folder, of a dataset, and of one in the Hub's layout."""
+
+import datasets
+import pytest
+from samples import counts, write
+
+from longconvert.data.splits import EVALUATION_SPLITS, choose_split
+from longconvert.tasks.classification.reading import read_labelled
+
+CARD = """---
+configs:
+- config_name: films
+  data_files:
+  - {split: train, path: films/a.jsonl}
+  - {split: test, path: films/b.jsonl}
+- config_name: books
+  data_files:
+  - {split: train, path: books/a.jsonl}
+dataset_info:
+- config_name: films
+  features:
+  - {name: text, dtype: string}
+  - {name: label, dtype: {class_label: {names: [poor, good]}}}
+  splits:
+  - {name: train, num_examples: 1}
+  - {name: test, num_examples: 1}
+- config_name: books
+---
+"""
+
+
+@pytest.mark.parametrize(
+    ("names", "for_training", "for_evaluation"),
+    [
+        (["train.csv", "dev.csv", "test.csv"], "train", "validation"),
+        (["data/train-00000-of-00001.parquet", "data/test-00000-of-00001.parquet"], "train", "test"),
+        (["Training/a/1.txt", "Val/a/1.txt", "notes.txt"], "train", "validation"),
+        (["eng.train", "eng.testa", "eng.testb"], "train", "validation"),
+        (["train.jsonl"], "train", "train"),
+        (["brief.txt", "blood-test.txt", "the-train-robbery.txt"], None, None),
+        (["car/1.txt", "train/1.txt"], None, None),
+        (["contest.txt", "constraint.txt"], None, None),
+    ],
+)
+def test_splits_are_known_from_the_names_of_files(names, for_training, for_evaluation, tmp_path):
+    write(tmp_path, dict.fromkeys(names, "a"))
+    assert choose_split(tmp_path, ["train"]) == for_training
+    assert choose_split(tmp_path, EVALUATION_SPLITS) == for_evaluation
+
+
+def test_a_missing_split_lists_the_others(tmp_path):
+    write(tmp_path, {"valid.txt": "a", "test.txt": "a"})
+    with pytest.raises(ValueError, match="no split 'train'; its splits are test, validation"):
+        choose_split(tmp_path, ["train"])
+
+
+def test_splits_of_datasets(tmp_path):
+    data = datasets.Dataset.from_list([{"text": "a"}])
+    divided = datasets.DatasetDict(train=data, valid=data)
+    divided.save_to_disk(tmp_path / "saved")
+    assert choose_split(divided, EVALUATION_SPLITS) == choose_split(tmp_path / "saved", EVALUATION_SPLITS) == "valid"
+    for plain in (data, [{"text": "a"}], write(tmp_path, {"train.csv": "a"}) / "train.csv"):
+        assert choose_split(plain, ["test"]) is None
+    with pytest.raises(FileNotFoundError, match="does not exist"):
+        choose_split(tmp_path / "absent.csv", ["train"])
+
+
+def test_the_tables_of_a_folder_are_read_as_typed(tmp_path):
+    files = {"train-1.csv": "text,label\nNA,007\n", "train-2.csv": "Label;Text\n8;b\n", "test.csv": "text,label\nc,9\n"}
+    data = read_labelled(write(tmp_path, files | {"train.json": "[]", "extra.csv": "x"}))
+    assert [(example["text"], example["labels"]) for example in data.examples] == [("NA", ["007"]), ("b", ["8"])]
+    assert counts(data.notes) == {"files_in_no_split_left_out": 1, "files_of_other_formats_left_out": 1}
+
+
+@pytest.fixture
+def repository(tmp_path, monkeypatch):
+    """A dataset as the Hub holds it, whose training split fails if it is so much as prepared."""
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    files = {"films/a.jsonl": "{damaged", "films/b.jsonl": '{"text": "a", "label": 1}\n', "books/a.jsonl": "{}"}
+    return write(tmp_path / "reviews", files | {"README.md": CARD})
+
+
+@pytest.mark.parametrize("subset", [None, "plays"])
+def test_the_subsets_are_shown(repository, subset):
+    with pytest.raises(ValueError, match="subsets films, books; choose one with --subset"):
+        read_labelled(repository, subset=subset)
+
+
+def test_only_one_split_is_fetched(repository):
+    assert choose_split(repository, EVALUATION_SPLITS, "films") == "test"
+    data = read_labelled(repository, splits=EVALUATION_SPLITS, subset="films")
+    assert (data.examples[0]["labels"], data.label_names) == (["good"], ["poor", "good"])

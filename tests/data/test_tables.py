@@ -1,0 +1,176 @@
+"""Tables, in every format and as people save them."""
+
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+
+import datasets
+import openpyxl
+import pandas
+import pytest
+import tiny
+from samples import CONTEXT, ROWS, essentials, squad
+
+from longconvert import read_qa
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*is not UTF-8")
+
+
+def as_table(delimiter=",", header=("id", "question", "context", "answer", "answer_start")):
+    file = io.StringIO()
+    rows = [
+        (1, "When, exactly?", CONTEXT, 1999, 36),
+        (2, "Where?", CONTEXT, "Zürich", 15),
+        (3, "Who?", CONTEXT, "", ""),
+    ]
+    csv.writer(file, delimiter=delimiter, lineterminator="\n").writerows([header, *rows])
+    return file.getvalue()
+
+
+def as_workbook(sheets=("Questions",)):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for title in sheets:
+        page = book.create_sheet(title)
+        page.append([title])
+        for cells in csv.reader(io.StringIO(as_table().replace("Who?", "Who?" if title == sheets[0] else title))):
+            page.append([int(cell) if cell.isdigit() else cell or None for cell in cells])
+    book.save(file)
+    return file.getvalue()
+
+
+TABLES = {
+    "plain": as_table().encode(),
+    "BOM": as_table().encode("utf-8-sig"),
+    "CRLF": as_table().replace("\n", "\r\n").encode(),
+    "UTF-16": as_table("\t").encode("utf-16"),
+    "UTF-16 without a mark": as_table().encode("utf-16-le"),
+    "Windows-1252": as_table().encode("cp1252"),
+    "semicolons": as_table(";").encode(),
+    "letter case": as_table(header=("ID", " Question", "CONTEXT", "Answer", "Answer Start")).encode(),
+    "blank rows and a title": ("My questions\n\n" + as_table() + "\n,,,,\n").encode(),
+    "offsets with exponents": as_table().replace(",36", ",3.6E+01").encode(),
+    "spaces after semicolons": as_table("|").replace("|", "; ").encode(),
+    "gzip": gzip.compress(as_table().encode()),
+    "bzip2": bz2.compress(as_table().encode()),
+    "xz": lzma.compress(as_table().encode("utf-16")),
+    "a title in brackets": ("[Draft] My questions\n" + as_table()).encode(),
+    "a title in braces": ("{2024} export\n" + as_table(";")).encode(),
+    "Excel": as_workbook(),
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_table_as_people_save_it(name, tmp_path):
+    (tmp_path / "data").write_bytes(TABLES[name])
+    data = read_qa(tmp_path / "data")
+    assert essentials(data) == [
+        ("1", "When, exactly?", CONTEXT, ["1999"], [[36, 40]]),
+        ("2", "Where?", CONTEXT, ["Zürich"], [[15, 21]]),
+        ("3", "Who?", CONTEXT, [], []),
+    ]
+    assert list(data.notes) == ["blank_answers_taken_as_unanswerable"]
+    assert len(data.documents) == 1
+
+
+WRITERS = {
+    "lines": lambda path: tiny.write_lines(path, ROWS),
+    "array": lambda path: path.write_text(json.dumps(ROWS, indent=2), encoding="utf-16"),
+    "squad": lambda path: path.write_text(json.dumps(squad(ROWS))),
+    "no offsets": lambda path: tiny.write_lines(path, [row | {"answers": row["answers"]["text"]} for row in ROWS]),
+    "parquet": lambda path: datasets.Dataset.from_list(ROWS).to_parquet(path),
+    "csv by datasets": lambda path: datasets.Dataset.from_list(ROWS).to_csv(path),
+    "columns by pandas": lambda path: datasets.Dataset.from_list(ROWS).to_pandas().to_json(path),
+    **{
+        f"pandas' {orient}": lambda path, orient=orient: pandas.DataFrame(ROWS).to_json(path, orient=orient)
+        for orient in ("split", "index", "table")
+    },
+    "under a name": lambda path: path.write_text(json.dumps({"title": "Mine", "tags": ["a"], "questions": ROWS})),
+    "columns of lists": lambda path: path.write_text(json.dumps(datasets.Dataset.from_list(ROWS).to_dict())),
+    "saved": lambda path: datasets.DatasetDict(train=datasets.Dataset.from_list(ROWS)).save_to_disk(path),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_formats_are_recognised_from_the_content(name, tmp_path):
+    WRITERS[name](tmp_path / "data")
+    data = read_qa(tmp_path / "data")
+    assert essentials(data) == essentials(read_qa(ROWS))
+    assert [item["context"][slice(*item["spans"][0])] for item in data] == [f"copper {i}" for i in range(4)]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "empty"),
+        (b"question,context,answer\n\n", "empty"),
+        (b"prompt,context,answer\na,b,c\n", "no `question` column; found prompt, context, answer"),
+        (b"question,context\na,b\n", "no `answers` column"),
+        (b'question,context,answer\na,"b\nb",b\nd,e,f,g\n', "line 4"),
+        (json.dumps(ROWS[0]).encode() + b'\n\n{"question": \n', "line 3"),
+        (b'{"question": \n' + json.dumps(ROWS[0]).encode(), "line 1"),
+        (b"[1, 2]", "record 1"),
+        (b"question,context,answer,answer_start\na,b,b,soon\n", "whole number"),
+        pytest.param(("question,context,answer\n" + "é,b,b\n" * 2000).encode() + b"\xff,b,b\n", "line 2002", id="byte"),
+        (bytes(range(256)) * 9, "binary"),
+        (b"%PDF-1.7 and so on", "binary"),
+        pytest.param(b"[" * 5000 + b"]" * 5000, "data: the JSON is nested too deeply", id="deep"),
+        (b"question,context,answer\na,b,\n", "no labels"),
+    ],
+)
+def test_bad_data_is_reported_before_the_model_is_loaded(content, message, tmp_path, cli, qa_model, monkeypatch):
+    monkeypatch.delattr("longconvert.checkpoints.Checkpoint.load")
+    (tmp_path / "data").write_bytes(content)
+    assert message in cli("evaluate", "qa", qa_model, "--data", tmp_path / "data", status=1).err
+    assert message in cli("train", "qa", qa_model, tmp_path / "out", "--data", tmp_path / "data", status=1).err
+    assert not (tmp_path / "out").exists()
+
+
+def test_quotes_in_a_plain_tsv_and_lists_as_numpy_prints_them(tmp_path):
+    rows = [
+        "question\tcontext\tanswer",
+        'a?\t"hill and river\thill',
+        "b?\thill river\t['hill' 'river']",
+        'c?\ta 5" nail\tnail',
+    ]
+    (tmp_path / "data").write_text("\n".join(rows))
+    assert [item["answers"] for item in read_qa(tmp_path / "data")] == [["hill"], ["hill", "river"], ["nail"]]
+
+
+def test_a_row_without_its_empty_last_cell(tmp_path):
+    (tmp_path / "data.csv").write_text("question,context,answer\na?,the hill,hill\nb?,the river\nTotal: 2\n")
+    data = read_qa(tmp_path / "data.csv")
+    assert [(item["context"], item["answers"]) for item in data] == [("the hill", ["hill"]), ("the river", [])]
+    assert data.notes["rows_without_their_last_cells"]["count"] == 2
+    assert data.notes["questions_without_a_context_left_out"]["count"] == 1
+
+
+def test_one_sheet_of_a_workbook_is_read(tmp_path):
+    (tmp_path / "data.xlsx").write_bytes(as_workbook(("First", "Second")))
+    first, second = read_qa(tmp_path / "data.xlsx"), read_qa(tmp_path / "data.xlsx", subset="Second")
+    assert (first[2]["question"], second[2]["question"]) == ("Who?", "Second")
+    assert "Second" in first.notes["other_sheets_left_out"]["example"]
+    with pytest.raises(ValueError, match="First, Second"):
+        read_qa(tmp_path / "data.xlsx", subset="Third")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (json.dumps({"train": ROWS, "test": ROWS}), "several lists of records, train and test"),
+        ('{"question": ["a", "b"], "context": ["c"], "answer": ["c"]}', "question has 2, context has 1"),
+        (json.dumps(ROWS[0]) + '\n{"a": ' + "[" * 5000 + "]" * 5000 + "}", "line 2: the JSON is nested too deeply"),
+        ('{"question": "a", "context": "b", "answer": ' + "[" * 500 + "]" * 500 + "}", "nested too deeply"),
+        ("question,context,context,answer\na,b,c,b\n", "could each be meant"),
+        (gzip.compress(as_table().encode())[:-20], "damaged or cut short"),
+        (lzma.compress(as_table().encode())[:-20], "damaged or cut short"),
+        (as_workbook()[:-200], "damaged workbook"),
+    ],
+    ids=["two lists", "ragged", "deep line", "deep answer", "a name twice", "cut gzip", "cut xz", "cut workbook"],
+)
+def test_what_cannot_be_read_names_the_file_and_the_cause(content, message, tmp_path):
+    (tmp_path / "data").write_bytes(content if isinstance(content, bytes) else content.encode())
+    with pytest.raises(ValueError, match=f"data.*{message}"):
+        read_qa(tmp_path / "data")
