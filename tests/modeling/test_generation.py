@@ -33,7 +33,8 @@ def test_beam_search(family):
 def test_beams_share_the_encoders_keys_and_values(family):
     source, inputs = tiny.source(family, "Seq2SeqLM", decoder_start_token_id=2), tiny.batch([30, 12])
     model = tiny.convert(source)
-    source.get_decoder().set_attn_implementation("eager")
+    for part in (source, source.get_decoder()):  # Stock T5 gives its decoder a config of its own.
+        part.set_attn_implementation("eager")
     common = {"max_new_tokens": 6, "min_new_tokens": 6, "return_dict_in_generate": True, "output_logits": True}
     for options in (
         {"num_beams": 4, "use_cache": False},
