@@ -1,84 +1,66 @@
 """Convert Transformers checkpoints to Longformer and BigBird sparse attention.
 
-Importing this package registers its model types with the Auto classes. Everything is imported on first use, so that
-the command line starts at once.
+Importing this package registers its model types with the Auto classes. Everything heavy is imported on first use, so
+that the command line starts at once.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .families import registration
+from .functions import evaluate_function, train_function
+from .tasks.table import TRAINABLE
 
 if TYPE_CHECKING:
-    from .benchmarking.run import benchmark
-    from .conversion.model import convert_model
-    from .converting import convert
-    from .exporters.export import export
-    from .hub.push import push
-    from .modeling.attention import SparseSelfAttention
-    from .plotting.figures import plot
-    from .tasks.language.evaluation import evaluate_lm, evaluate_mlm
-    from .tasks.qa.answering import answer, ask
-    from .tasks.qa.evaluation import evaluate_qa
-    from .tasks.qa.features import QACollator, qa_features
-    from .tasks.qa.metrics import qa_metrics
-    from .tasks.qa.reader import read_qa
-    from .training.language import train_lm, train_mlm
-    from .training.qa import train_qa
-    from .verification.checks import VerificationError
-    from .verification.verify import verify
+    from .benchmarking.run import benchmark as benchmark
+    from .conversion.model import convert_model as convert_model
+    from .converting import convert as convert
+    from .exporters.export import export as export
+    from .hub.push import push as push
+    from .inference.asking import ask as ask
+    from .inference.precision import optimize as optimize
+    from .inference.predicting import predict as predict
+    from .modeling.attention import SparseSelfAttention as SparseSelfAttention
+    from .plotting.figures import plot as plot
+    from .tasks.qa.answering import answer as answer
+    from .tasks.qa.features import QACollator as QACollator
+    from .tasks.qa.features import qa_features as qa_features
+    from .tasks.qa.metrics import qa_metrics as qa_metrics
+    from .tasks.qa.reader import read_qa as read_qa
+    from .verification.checks import VerificationError as VerificationError
+    from .verification.verify import verify as verify
 
-__version__ = "0.1.0"
-
-__all__ = [
-    "QACollator",
-    "SparseSelfAttention",
-    "VerificationError",
-    "answer",
-    "ask",
-    "benchmark",
-    "convert",
-    "convert_model",
-    "evaluate_lm",
-    "evaluate_mlm",
-    "evaluate_qa",
-    "export",
-    "plot",
-    "push",
-    "qa_features",
-    "qa_metrics",
-    "read_qa",
-    "train_lm",
-    "train_mlm",
-    "train_qa",
-    "verify",
-]
+__version__ = "0.2.0"
 
 _MODULES = {
-    "benchmarking.run": ("benchmark",),
-    "conversion.model": ("convert_model",),
-    "converting": ("convert",),
-    "verification.checks": ("VerificationError",),
-    "verification.verify": ("verify",),
-    "exporters.export": ("export",),
-    "hub.push": ("push",),
-    "modeling.attention": ("SparseSelfAttention",),
-    "plotting.figures": ("plot",),
-    "tasks.qa.answering": ("answer", "ask"),
-    "tasks.qa.evaluation": ("evaluate_qa",),
-    "tasks.qa.features": ("QACollator", "qa_features"),
-    "tasks.qa.metrics": ("qa_metrics",),
-    "tasks.qa.reader": ("read_qa",),
-    "tasks.language.evaluation": ("evaluate_lm", "evaluate_mlm"),
-    "training.language": ("train_lm", "train_mlm"),
-    "training.qa": ("train_qa",),
+    "convert": "converting",
+    "convert_model": "conversion.model",
+    "verify": "verification.verify",
+    "VerificationError": "verification.checks",
+    "predict": "inference.predicting",
+    "ask": "inference.asking",
+    "answer": "tasks.qa.answering",
+    "optimize": "inference.precision",
+    "export": "exporters.export",
+    "push": "hub.push",
+    "plot": "plotting.figures",
+    "benchmark": "benchmarking.run",
+    "read_qa": "tasks.qa.reader",
+    "qa_features": "tasks.qa.features",
+    "QACollator": "tasks.qa.features",
+    "qa_metrics": "tasks.qa.metrics",
+    "SparseSelfAttention": "modeling.attention",
 }
+_TASK_FUNCTIONS = {own.__name__: own for spec in TRAINABLE for own in (train_function(spec), evaluate_function(spec))}
+
+__all__ = [*_MODULES, *_TASK_FUNCTIONS]
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _MODULES.items():
-        if name in names:
-            return getattr(import_module(f".{module}", __name__), name)
+    if name in _MODULES:
+        return getattr(import_module(f".{_MODULES[name]}", __name__), name)
+    if name in _TASK_FUNCTIONS:
+        return _TASK_FUNCTIONS[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -3,8 +3,8 @@
 import logging
 import random
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Collection, Mapping
+from functools import cache
 from statistics import fmean
 from typing import Any
 
@@ -23,24 +23,23 @@ from .conversion.settings import (
     source_length_of,
 )
 from .conversion.weights import convert_tensors
-from .data.records import EVALUATION_SPLITS, label
-from .families.table import family_of
+from .data.records import label
+from .data.splits import choose_split
 from .folders import PathLike
 from .modeling.settings import Settings
-from .tasks.language.corpus import pack
-from .tasks.language.evaluation import AUTO_NAMES, row_losses
-from .tasks.language.objectives import Objective
-from .tasks.qa.features import QACollator, qa_features
-from .tasks.qa.reader import read_qa
+from .tasks.table import task_of
 
 logger = logging.getLogger("longconvert")
 
-MOST_EXAMPLES = 500
+# The training split comes first, since `evaluate` scores the others.
+CALIBRATION_SPLITS = ("train", "validation", "dev", "test")
 
 Trial = Callable[[PreTrainedModel], float]  # A model's loss on one example.
 
 
-def candidates(default: Settings, source_length: int, fixed: Collection[str], is_qa: bool) -> list[dict[str, Any]]:
+def candidates(
+    default: Settings, source_length: int, fixed: Collection[str], has_question: bool
+) -> list[dict[str, Any]]:
     """Changes to try, the empty one and then the likeliest first. None alters a `fixed` setting."""
     changes: list[dict[str, Any]] = []
     if default.cycle_rows and not default.cycle_fade and not default.causal:
@@ -54,10 +53,10 @@ def candidates(default: Settings, source_length: int, fixed: Collection[str], is
     if default.cycle_rows:
         changes.append({"cycle_contrast": CONTRAST if default.cycle_contrast == 1 else 1.0})
         for first, last in ((1 / 8, 3 / 4), (1 / 8, 15 / 16), (1 / 8, 1 / 2)):
-            rows = [int(first * source_length), max(int(last * source_length) - 1, 0)]
-            shape = {"cycle_fade": min(default.cycle_fade, rows[0]), "cycle_contrast": default.cycle_contrast}
-            changes.append({"cycle_rows": rows} | {name: own for name, own in shape.items() if own != NO_CYCLE[name]})
-    if default.attention == "longformer" and not is_qa:  # A question's tokens are seen by all already.
+            cycle = [int(first * source_length), max(int(last * source_length) - 1, 0)]
+            shape = {"cycle_fade": min(default.cycle_fade, cycle[0]), "cycle_contrast": default.cycle_contrast}
+            changes.append({"cycle_rows": cycle} | {name: own for name, own in shape.items() if own != NO_CYCLE[name]})
+    if default.attention == "longformer" and not has_question:  # A question's tokens are seen by all already.
         changes.append({"sink_tokens": 4 if not default.sink_tokens else 16})
     now = default.to_dict()
     altered = [{name for name, value in change.items() if value != now[name]} for change in changes]
@@ -65,7 +64,13 @@ def candidates(default: Settings, source_length: int, fixed: Collection[str], is
 
 
 def choose_settings(
-    source: Checkpoint, tensors: Mapping[str, torch.Tensor], data: PathLike, seconds: float, settings: Mapping[str, Any]
+    source: Checkpoint,
+    tensors: Mapping[str, torch.Tensor],
+    settings: Mapping[str, Any],
+    data: PathLike,
+    seconds: float,
+    split: str | None,
+    subset: str | None,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The caller's settings with the best change made, and the record of every candidate's loss.
 
@@ -75,70 +80,61 @@ def choose_settings(
         raise ValueError(f"The time for calibration must be a positive number of seconds; got {seconds}.")
     deadline = time.monotonic() + seconds
     fixed = Settings.given(settings)
-    default = resolve_settings(source.config, fixed, tensors)
-    metric, trials = _trials(source, data, default)
+    default, spec = resolve_settings(source.config, fixed, tensors), task_of(source)
+    task = spec.load()(spec, source, spec.options(subset=subset), default.max_length)
+    splits = [split] if split else CALIBRATION_SPLITS
+    trials = [trial for length, trial in task.loss_trials(data, splits) if length > default.dense_up_to]
+    if not trials:
+        raise ValueError(f"{data} has nothing longer than {default.dense_up_to} tokens, where settings would matter.")
+    random.Random(0).shuffle(trials)
+    # The positions of a source that is already long may be trained.
+    kept = [*fixed, *TABLE_SETTINGS, "skip_late_rows"] if previous_settings(source.config) else list(fixed)
+    changes = candidates(default, source_length_of(source.config), kept, task.has_question)
+    changes = [change for change in changes if _is_possible(source, fixed | change, tensors)]
     tensors = {name: value.float() if value.is_floating_point() else value for name, value in tensors.items()}
-    kept = (
-        [*fixed, *TABLE_SETTINGS, "skip_late_rows"] if previous_settings(source.config) else fixed
-    )  # Its rows may be trained.
-    changes = candidates(default, source_length_of(source.config), kept, is_qa=metric == "answer_loss")
 
-    models, losses = {}, [list[float]() for _ in changes]
-    slowest = 0.0
-    for trial in trials:
-        if losses[0] and time.monotonic() + slowest * len(losses) > deadline:
-            break
-        for index, change in enumerate(changes):
-            if index and not losses[index] and time.monotonic() + slowest > deadline:
-                break
-            if index not in models:
-                models[index] = _model(source, tensors, fixed | change)
-            began = time.monotonic()
-            losses[index].append(trial(models[index]))
-            slowest = max(slowest, time.monotonic() - began)
+    models = cache(lambda index: _model(source, tensors, fixed | changes[index]))
+    losses = _losses(trials, models, len(changes), deadline)
     scores: list[dict[str, Any]] = [
         {"settings": change, "loss": fmean(own)} for change, own in zip(changes, losses, strict=True) if own
     ]
     best = min(scores, key=lambda score: score["loss"])
     if len(losses[0]) < 10:
         logger.warning("Calibration scored only %d examples; more time or data makes it surer.", len(losses[0]))
-    record = {"data": label(data), "metric": metric, "examples": len(losses[0]), "candidates": scores}
-    return fixed | best["settings"], record | {"chosen": best["settings"]}
+    record = {"data": label(data), "split": choose_split(data, splits, subset), "metric": task.loss_name}
+    return fixed | best["settings"], record | {
+        "examples": len(losses[0]),
+        "candidates": scores,
+        "chosen": best["settings"],
+    }
+
+
+def _losses(
+    trials: list[Trial], models: Callable[[int], PreTrainedModel], count: int, deadline: float
+) -> list[list[float]]:
+    """Each candidate's loss on as many examples as there is time for."""
+    losses, slowest = [list[float]() for _ in range(count)], 0.0
+    for trial in trials:
+        if losses[0] and time.monotonic() + slowest * count > deadline:
+            break
+        for index, own in enumerate(losses):
+            if index and not own and time.monotonic() + slowest > deadline:
+                break
+            model, began = models(index), time.monotonic()
+            own.append(trial(model))
+            slowest = max(slowest, time.monotonic() - began)
+    return losses
+
+
+def _is_possible(source: Checkpoint, settings: dict[str, Any], tensors: Mapping[str, torch.Tensor]) -> bool:
+    try:
+        resolve_settings(source.config, settings, tensors)
+    except ValueError:  # The family cannot follow them.
+        return False
+    return True
 
 
 def _model(source: Checkpoint, tensors: dict[str, torch.Tensor], settings: dict[str, Any]) -> PreTrainedModel:
     """A candidate. All share the source's tensors."""
     config = long_config(source.config, resolve_settings(source.config, settings, tensors), source.tokenizer)
     return assemble(config, convert_tensors(tensors, source.config, config)[0], torch.float32).to(choose_device(None))
-
-
-def _trials(source: Checkpoint, data: PathLike, settings: Settings) -> tuple[str, Iterator[Trial]]:
-    """The name of the loss that the source's head allows, and the examples that are long enough to tell."""
-    auto_name = family_of(source.config.model_type).auto_name(source.config.architectures)
-    tokenizer, length = source.require_tokenizer(), settings.max_length
-    if auto_name == "AutoModelForQuestionAnswering":
-        examples = read_qa(data, split=EVALUATION_SPLITS, join_paragraphs=max(1, length - 64), tokenizer=tokenizer)
-        rows = qa_features(examples.sample(MOST_EXAMPLES), tokenizer, max_length=length, training=True, empty_windows=0)
-        lengths, collate = list(rows["length"]), QACollator(tokenizer)
-
-        @torch.no_grad()
-        def loss(model: PreTrainedModel, row: dict[str, Any]) -> float:
-            return float(model(**{name: value.to(model.device) for name, value in collate([row]).items()}).loss)
-
-    elif auto_name in AUTO_NAMES.values():
-        objective = Objective(tokenizer, causal=auto_name == AUTO_NAMES[True])
-        rows = pack(data, tokenizer, length, EVALUATION_SPLITS, max_rows=MOST_EXAMPLES)
-        lengths = [len(tokens) + tokenizer.num_special_tokens_to_add() for tokens in rows["tokens"]]
-
-        def loss(model: PreTrainedModel, row: dict[str, Any]) -> float:
-            result = next(row_losses(model, objective, [row["tokens"]]))
-            return result["summed_loss"] / result["tokens"]
-
-    else:
-        raise ValueError(f"Calibration needs a QA or a language-model head to score with, and {source.name} has none.")
-    long = [index for index, size in enumerate(lengths) if size > settings.dense_up_to]
-    if not long:
-        raise ValueError(f"{data} has nothing longer than {settings.dense_up_to} tokens, where settings would matter.")
-    random.Random(0).shuffle(long)
-    metric = "answer_loss" if auto_name.endswith("Answering") else "token_loss"
-    return metric, (partial(loss, row=rows[index]) for index in long)

@@ -1,5 +1,6 @@
 """Finding and opening a checkpoint, from a folder or the Hub, with errors that name the cause."""
 
+import hashlib
 import json
 import warnings
 from collections.abc import Iterator, Mapping
@@ -126,6 +127,14 @@ class Checkpoint:
                 raise FileNotFoundError(f"{self.name} lacks the weights file {missing[0]}; download or save it again.")
             return [self.folder / shard for shard in shards]
         raise FileNotFoundError(f"{self.name} has no weights file (model.safetensors or pytorch_model.bin).")
+
+    def digest(self) -> str:
+        """Tells one model, with its settings, from another, wherever it is kept."""
+        digest = hashlib.blake2b(digest_size=16)
+        for path in (self.folder / "config.json", *self.weight_files):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "blake2b").digest())
+        return digest.hexdigest()
 
     def tensors(self) -> dict[str, Tensor]:
         """Every tensor in the weights files, whether or not a class would use it."""

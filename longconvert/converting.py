@@ -22,6 +22,7 @@ from .hub.cards import write_conversion_card
 from .modeling.settings import Settings
 from .options import with_keywords
 from .reports import Report
+from .tasks.table import task_of
 from .verification.checks import Check
 from .verification.verify import verify_quickly
 
@@ -32,6 +33,7 @@ class ConversionReport(Report):
     source: str
     output: str
     architecture: str
+    task: str
     settings: dict[str, Any]
     notes: list[str]
     calibration: dict[str, Any] | None = None
@@ -50,6 +52,8 @@ def convert(
     trust_remote_code: bool = False,
     calibrate: PathLike | None = None,
     calibrate_seconds: float = 300,
+    split: str | None = None,
+    subset: str | None = None,
     **settings: Any,
 ) -> ConversionReport:
     """Write a long version of a checkpoint, check it, and return a report.
@@ -62,8 +66,10 @@ def convert(
         dtype: The type of the saved weights. By default the source's.
         overwrite: Replace a folder that holds anything.
         trust_remote_code: Let the source's own code run, for its tokenizer and for the check.
-        calibrate: Text or QA data on which to try a few settings, keeping the best. Given settings stay fixed.
+        calibrate: Data for the source's task, on which to try a few settings and keep the best. Given ones stay fixed.
         calibrate_seconds: The time budget for that.
+        split: The split of a dataset to calibrate on. By default the training split.
+        subset: The subset (configuration) of a Hub dataset to calibrate on.
         **settings: `max_length`, `attention`, `window` and the others in docs/converting.md.
     """
     target, dtype = check_output(output, overwrite, filter(None, [source, calibrate])), _parse_dtype(dtype)
@@ -72,10 +78,14 @@ def convert(
     tensors, calibration = original.tensors(), None
     original.require_finite(tensors)
     original.config.architectures = architectures_of(original.config, tensors)
+    if calibrate is None and (split or subset):
+        raise ValueError("split and subset choose the data to calibrate on; give calibrate too.")
     if calibrate is not None:
         from .calibration import choose_settings  # It brings in the data libraries.
 
-        settings, calibration = choose_settings(original, tensors, calibrate, calibrate_seconds, settings)
+        settings, calibration = choose_settings(
+            original, tensors, settings, calibrate, calibrate_seconds, split, subset
+        )
     resolved = resolve_settings(original.config, settings, tensors)
     config = long_config(original.config, resolved, original.tokenizer)
     if calibration:
@@ -93,6 +103,7 @@ def convert(
             source=str(source),
             output=str(output),
             architecture=config.architectures[0],
+            task=task_of(Checkpoint(folder)).name,
             settings=resolved.to_dict(),
             notes=notes,
             calibration=calibration,

@@ -3,9 +3,9 @@
 import os
 import re
 import shutil
-import uuid
+import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PathLike = str | os.PathLike
@@ -30,37 +30,76 @@ def check_output(output: PathLike, overwrite: bool, sources: Iterable[PathLike] 
 
 
 @contextmanager
+def locked(path: Path, output: PathLike) -> Iterator[None]:
+    """Hold a lock file while writing `output`. The system lets go of it however the process ends."""
+    from filelock import FileLock, Timeout
+
+    try:
+        with FileLock(path, timeout=0):
+            try:
+                yield
+            finally:
+                with suppress(OSError):
+                    path.unlink()
+    except Timeout as error:
+        if error.lock_file != str(path):
+            raise
+        raise FileExistsError(f"Another run is writing {output}; wait for it, or choose another output.") from None
+
+
+@contextmanager
+def explaining_failed_writes(output: PathLike, cure: str) -> Iterator[None]:
+    """torch, safetensors and tokenizers report a full disk with exceptions of their own, which may name no cause."""
+    try:
+        yield
+    except Exception as error:
+        text = f"{error} {error.__context__}"
+        if cause := re.search("No space left on device|File too large|Disk quota exceeded", text):
+            raise OSError(f"Could not write {output}: {cause[0].lower()}. {cure}") from error
+        if re.search("PytorchStreamWriter failed|unexpected pos|iostream error", text):
+            raise OSError(f"Could not write {output}: the disk is full, or a file is too large. {cure}") from error
+        raise
+
+
+@contextmanager
 def staged(target: Path, overwrite: bool) -> Iterator[Path]:
     """A new folder that takes `target`'s name if the block ends well, and is removed if not."""
     beside = next(parent for parent in target.parents if parent.exists())
-    stage = beside / f".{target.name[:100]}.partial-{uuid.uuid4().hex[:8]}"
+    stage = beside / f".{target.name[:100]}.partial-{zlib.crc32(os.fsencode(target)):08x}"
     previous = stage.with_name(f"{stage.name}-previous")
-    try:
-        stage.mkdir()
-        yield stage
-        check_output(target, overwrite)
-        for path in stage.glob("*.safetensors"):  # They are written private to their owner, unlike the rest.
-            path.chmod(stage.stat().st_mode & 0o666)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if (target == Path.cwd() or target.is_mount()) and not any(
-            target.iterdir()
-        ):  # It cannot be swapped for another folder.
-            for path in sorted(stage.iterdir(), key=lambda path: path.name == "config.json"):
-                shutil.move(path, target)
-        else:
-            if target.exists():
-                target.rename(previous)
-            stage.rename(target)
-    except Exception as error:
-        # safetensors and tokenizers report a full disk with exceptions of their own.
-        if cause := re.search("No space left on device|File too large|Disk quota exceeded", str(error)):
-            raise OSError(f"Could not write {target}: {cause[0].lower()}. Free some disk space.") from error
-        raise
-    finally:
+
+    def clear() -> None:
         if previous.exists() and not target.exists():
             previous.rename(target)
         shutil.rmtree(stage, ignore_errors=True)
         shutil.rmtree(previous, ignore_errors=True)
+
+    with (
+        explaining_failed_writes(target, "Free some disk space."),
+        locked(stage.with_name(f"{stage.name}.lock"), target),
+    ):
+        clear()  # What a killed run left.
+        try:
+            stage.mkdir()
+            yield stage
+            check_output(target, overwrite)
+            _move_into_place(stage, target, previous)
+        finally:
+            clear()
+
+
+def _move_into_place(stage: Path, target: Path, previous: Path) -> None:
+    for path in stage.glob("*.safetensors"):  # They are written private to their owner, unlike the rest.
+        path.chmod(stage.stat().st_mode & 0o666)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    cannot_be_swapped = target == Path.cwd() or target.is_mount()
+    if cannot_be_swapped and not any(target.iterdir()):
+        for path in sorted(stage.iterdir(), key=lambda path: path.name == "config.json"):
+            shutil.move(path, target)
+        return
+    if target.exists():
+        target.rename(previous)
+    stage.rename(target)
 
 
 def check_output_file(output: PathLike, inputs: Iterable[PathLike] = ()) -> Path:

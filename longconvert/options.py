@@ -2,58 +2,72 @@
 
 import inspect
 import textwrap
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import Field, field, fields
+from collections.abc import Callable, Iterable
+from dataclasses import Field, dataclass, field, fields
 from typing import Any, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Options = TypeVar("Options")
 
 
 def option(default: Any, help: str, **details: Any) -> Any:
     """A field with its help.
 
-    `details` may give its `choices`, its `least` value, and for the command line its `flag`, its `metavar`, and
-    `many=True` if the flag may be repeated.
+    `details` may give the `commands` that offer it, if not all do; its `choices`, or its `least` and `most` values;
+    and for the command line its `flag`, its `metavar`, and `many=True` if the flag may be repeated.
     """
     return field(default=default, metadata={"help": help, **details})
 
 
-def fields_of(classes: Iterable[Any]) -> list[Field[Any]]:
-    return list({own.name: own for cls in classes for own in fields(cls)}.values())
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Checks its fields against what `option` was told of them."""
+
+    def __post_init__(self) -> None:
+        for own in fields(self):
+            value, rules = getattr(self, own.name), own.metadata
+            if value is None:
+                continue
+            if "choices" in rules and value not in rules["choices"]:
+                raise ValueError(f"{own.name} must be one of {', '.join(rules['choices'])}; got {value!r}.")
+            if "least" in rules and not value >= rules["least"]:
+                raise ValueError(f"{own.name} must be at least {rules['least']}; got {value!r}.")
+            if "most" in rules and not value <= rules["most"]:
+                raise ValueError(f"{own.name} must be at most {rules['most']}; got {value!r}.")
 
 
-def check_options(options: Any) -> None:
-    for own in fields(options):
-        value, choices, least = getattr(options, own.name), own.metadata.get("choices"), own.metadata.get("least")
-        if value is not None and choices and value not in choices:
-            raise ValueError(f"{own.name} must be one of {', '.join(choices)}; got {value!r}.")
-        if value is not None and least is not None and not value >= least:
-            raise ValueError(f"{own.name} must be at least {least}; got {value!r}.")
+def offered(command: str, *classes: Any) -> list[Field[Any]]:
+    """The fields of some dataclasses that a command offers. Of two with one name, the first counts."""
+    found: dict[str, Field[Any]] = {}
+    for own in (own for cls in classes for own in fields(cls)):
+        if command in own.metadata.get("commands", (command,)):
+            found.setdefault(own.name, own)
+    return list(found.values())
 
 
-def take(cls: type[Options], keywords: dict[str, Any]) -> Options:
-    """Make options from the keywords that are their fields, and remove those."""
-    names = [own.name for own in fields_of([cls])]
-    return cls(**{name: keywords.pop(name) for name in names if name in keywords})
+def take(command: str, cls: Any, keywords: dict[str, Any]) -> Any:
+    """Make options from the keywords that are theirs, and remove those."""
+    return cls(**{own.name: keywords.pop(own.name) for own in offered(command, cls) if own.name in keywords})
 
 
-def refuse_others(keywords: Mapping[str, Any], function: str) -> None:
+def refuse_others(function: str, keywords: Iterable[str]) -> None:
     if keywords:
         raise TypeError(f"{function}() got an unexpected keyword argument {min(keywords)!r}")
 
 
-def with_keywords(*classes: Any, unset: bool = False, rest: bool = False) -> Callable[[Function], Function]:
-    """List the fields of dataclasses in a function's signature and docstring, in the place of its `**keywords`.
+def with_keywords(
+    options: type | Iterable[Field[Any]], unset: bool = False, rest: bool = False
+) -> Callable[[Function], Function]:
+    """List options in a function's signature and docstring, in the place of its `**keywords`.
 
     Args:
-        classes: The dataclasses.
+        options: A dataclass, or some fields.
         unset: Show None as every default, for options whose value is chosen when they are not given.
         rest: Keep `**keywords` too, for a function that takes still others.
     """
+    own = list(fields(options) if isinstance(options, type) else options)
 
     def decorate(function: Function) -> Function:
-        signature, own = inspect.signature(function), fields_of(classes)
+        signature, doc = inspect.signature(function), inspect.cleandoc(function.__doc__ or "")
         *named, keywords = signature.parameters.values()
         added = [
             inspect.Parameter(
@@ -62,16 +76,15 @@ def with_keywords(*classes: Any, unset: bool = False, rest: bool = False) -> Cal
             for item in own
         ]
         vars(function)["__signature__"] = signature.replace(parameters=[*named, *added, *[keywords] * rest])
-        lines = [_documented(item.name, item.metadata["help"]) for item in own]
-        for line in inspect.cleandoc(function.__doc__ or "").splitlines():
+        lines = [documented(item.name, item.metadata["help"]) for item in own]
+        for line in doc.splitlines():
             if line.lstrip().startswith(f"**{keywords.name}:"):
-                function.__doc__ = inspect.cleandoc(function.__doc__ or "").replace(
-                    line, "\n".join(lines + [line] * rest)
-                )
+                function.__doc__ = doc.replace(line, "\n".join(lines + [line] * rest))
         return function
 
     return decorate
 
 
-def _documented(name: str, help: str) -> str:
+def documented(name: str, help: str) -> str:
+    """An entry under `Args:` in a docstring."""
     return textwrap.fill(f"{name}: {help}", 116, initial_indent=" " * 4, subsequent_indent=" " * 8)

@@ -44,8 +44,8 @@ def tune_source(source: str, output: Path, training: QAData, windows: dict[str, 
     model, tokenizer = (auto.from_pretrained(source) for auto in (AutoModelForQuestionAnswering, AutoTokenizer))
     model.accepts_loss_kwargs = False
     features = longconvert.qa_features(training, tokenizer, training=True, **windows)
-    # A stock head takes one position a row.
-    features = features.map(lambda row: {name: row[name][0] for name in ("start_positions", "end_positions")})
+    # A stock head takes one position for each example.
+    features = features.map(lambda own: {name: own[name][0] for name in ("start_positions", "end_positions")})
     arguments = TrainingArguments(str(output), max_steps=10**6, **SHARED)
     optimizer, clock = torch.optim.AdamW(model.parameters(), LEARNING_RATE, fused=True), Clock(seconds)
     trainer = Trainer(
@@ -76,7 +76,7 @@ def main() -> None:
     data = longconvert.read_qa(options.data)
     sizes = [len(tokenizer(text, verbose=False).input_ids) for text in data.documents["context"]]
     training = data.select(
-        row for row, index in enumerate(data.questions["document"]) if sizes[index] > options.longest
+        own for own, index in enumerate(data.questions["document"]) if sizes[index] > options.longest
     )
 
     def stage(name: str, work: Callable[[], Any]) -> Any:
@@ -87,7 +87,7 @@ def main() -> None:
     def scores(model: str | Path, system: str) -> list[quality.Result]:
         arguments = ["qa", str(model), options.data, "--part=all", f"--longest={options.longest}"]
         cache = [] if model == source else [f"--cache={model}-scores"]
-        return list(quality.QuestionAnswering(quality.parse(arguments + cache)).results(system))
+        return list(quality.Benchmark(quality.parse(arguments + cache)).results(system))
 
     stage("convert", lambda: longconvert.convert(source, output / "long"))
     windows: dict[str, Any] = {"max_length": options.window, "overlap": 0, "empty_windows": options.empty_windows}

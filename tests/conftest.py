@@ -45,7 +45,10 @@ def data():
 @pytest.fixture
 def cli(monkeypatch, capsys):
     """Runs the command line in this process, and puts back what it changes there."""
-    logger, handler = logging.getLogger("longconvert"), signal.getsignal(signal.SIGTERM)
+    logger, handlers = (
+        logging.getLogger("longconvert"),
+        {own: signal.getsignal(own) for own in (signal.SIGTERM, signal.SIGHUP)},
+    )
     for name in ("handlers", "level", "propagate"):
         monkeypatch.setattr(logger, name, getattr(logger, name))
     monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
@@ -60,7 +63,8 @@ def cli(monkeypatch, capsys):
         return SimpleNamespace(out=out, err=err, json=json.loads(out) if out and "--json" in arguments else None)
 
     yield run
-    signal.signal(signal.SIGTERM, handler)
+    for own, handler in handlers.items():
+        signal.signal(own, handler)
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """Choosing settings on the user's data."""
 
+import datasets
+import examples
 import pytest
 import tiny
 import transformers
@@ -29,3 +31,29 @@ def test_calibration_leaves_a_long_source_its_positions(tmp_path):
     source, data = tiny.save(model, tmp_path / "source"), tiny.write_lines(tmp_path / "data.jsonl", tiny.qa_rows(4))
     record = longconvert.convert(source, tmp_path / "long", calibrate=data)["calibration"]
     assert {name for candidate in record["candidates"] for name in candidate["settings"]} == {"window"}
+
+
+def test_calibration_reads_the_training_split_unless_another_is_chosen(tmp_path):
+    source = tiny.save(tiny.source("bert", "QuestionAnswering"), tmp_path / "source")
+    sizes = {"train": 3, "validation": 2, "test": 1}
+    splits = {name: datasets.Dataset.from_list(tiny.qa_rows(size, words=90)) for name, size in sizes.items()}
+    datasets.DatasetDict(splits).save_to_disk(tmp_path / "data")
+    for asked, name in ((None, "train"), ("test", "test")):
+        record = longconvert.convert(source, tmp_path / name, calibrate=tmp_path / "data", split=asked).calibration
+        assert (record["split"], record["examples"]) == (name, sizes[name])
+
+
+@pytest.mark.parametrize(
+    ("task", "family", "head", "labels"),
+    [
+        ("classify", "bert", "SequenceClassification", ["copper", "forest", "silver"]),
+        ("tag", "bert", "TokenClassification", ["O", "B-PLACE", "I-PLACE"]),
+        ("summarize", "bart", "Seq2SeqLM", ["a"]),
+    ],
+)
+def test_the_other_heads_are_calibrated_on_their_own_data(task, family, head, labels, tmp_path):
+    source = tiny.save(tiny.source(family, head, id2label=dict(enumerate(labels))), tmp_path / "source")
+    data = tiny.write_lines(tmp_path / "data.jsonl", examples.TASKS[task][0](3))
+    record = longconvert.convert(source, tmp_path / "long", max_length=128, window=8, calibrate=data).calibration
+    assert record["examples"] == 3
+    assert len({candidate["loss"] for candidate in record["candidates"]}) > 2

@@ -1,15 +1,11 @@
-"""Real checkpoints, and the package as a user installs it."""
+"""Real checkpoints."""
 
-import os
-import re
-import shlex
-import shutil
-import subprocess
-import sys
+import itertools
+import json
 from pathlib import Path
 
 import pytest
-import tiny
+import torch
 import transformers
 
 import longconvert
@@ -42,47 +38,46 @@ def test_a_real_checkpoint_is_exact_when_short_and_sensible_when_long(source, at
     assert f"base_model: {source}" in (tmp_path / "long/README.md").read_text()
 
 
+def planted(tokenizer, filler, sentence, at, length):
+    """A text of `length` tokens with a sentence at token `at`."""
+    offsets = tokenizer(filler, add_special_tokens=False, return_offsets_mapping=True, verbose=False).offset_mapping
+    cut = filler.rfind(" ", 0, offsets[at][0] + 1) + 1
+    return f"{filler[:cut]}{sentence} {filler[cut : offsets[length][0]]}"
+
+
 @pytest.mark.real
-def test_a_real_qa_model_finds_an_answer_far_into_a_text(tmp_path):
+@pytest.mark.parametrize(
+    ("places", "length"),
+    [((200, 384, 440, 490, 700), 800), pytest.param(range(0, 2000, 32), 2020, marks=pytest.mark.slow)],
+)
+def test_an_answer_is_found_wherever_it_lies(places, length):
     source = "distilbert/distilbert-base-cased-distilled-squad"
     tokenizer = transformers.AutoTokenizer.from_pretrained(source)
     model = longconvert.convert_model(transformers.AutoModelForQuestionAnswering.from_pretrained(source), tokenizer)
-    filler = "The river rises in the hills, and it flows past the old mill and the market. " * 40
-    text = f"{filler}The bridge was built in 1887 by the town council. {filler[:2000]}"
-    result = longconvert.answer(model, tokenizer, "When was the bridge built?", text)
-    assert (result["answer"], result["start"]) == ("1887", text.index("1887"))
+    filler = " ".join((ROOT / "docs/examples/lighthouse.txt").read_text(encoding="utf-8").split() * 12)
+    texts = (planted(tokenizer, filler, ". The violin was stolen by Oswald Penn.", at, length) for at in places)
+    found = [longconvert.answer(model, tokenizer, "Who stole the violin?", text).answer for text in texts]
+    assert found == ["Oswald Penn"] * len(places)
 
 
-def test_the_wheel_converts_outside_the_checkout(tmp_path):
-    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation", "--target"]
-    subprocess.run([*install, tmp_path / "site", ROOT], check=True)
-    tiny.save(tiny.source(), tmp_path / "source")
-    code = "import longconvert.cli.main as cli; print(cli.__file__); cli.main()"
-    done = subprocess.run(
-        [sys.executable, "-c", code, "convert", "source", "long"],
-        cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
-        capture_output=True,
-        text=True,
+@pytest.mark.real
+@pytest.mark.parametrize("count", [4, pytest.param(20, marks=pytest.mark.slow)])
+def test_a_reranker_prefers_a_document_with_a_late_answer(count, data):
+    source = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source)
+    model = longconvert.convert_model(
+        transformers.AutoModelForSequenceClassification.from_pretrained(source), tokenizer
     )
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.startswith(str(tmp_path / "site"))
-    assert (tmp_path / "site/bin/longconvert").exists()
-    assert "## Use" in (tmp_path / "long/README.md").read_text()
+    articles, wins = json.loads((data / "squad/dev-v1.1-24-articles.json").read_bytes())["data"], {700: 0, 1250: 0}
+    for own, other in itertools.islice(itertools.pairwise(articles), count):
+        paragraph, filler = own["paragraphs"][0], " ".join(part["context"] for part in other["paragraphs"])
 
+        def logit(answer, at, question=paragraph["qas"][0]["question"], filler=filler):
+            inputs = tokenizer(question, planted(tokenizer, filler, answer, at, 1300), return_tensors="pt")
+            with torch.no_grad():
+                return model(**inputs).logits.item()
 
-def test_the_guide_runs_as_written(tmp_path, cli, monkeypatch):
-    """With tiny models in the place of the Hub's, which is all that differs."""
-    monkeypatch.chdir(tmp_path)
-    sizes = {"max_position_embeddings": 512}
-    tiny.save(
-        tiny.source("distilbert", "QuestionAnswering", **sizes), "distilbert/distilbert-base-cased-distilled-squad"
-    )
-    tiny.save(tiny.source("roberta", "MaskedLM", **sizes), "distilbert/distilroberta-base")
-    shutil.copytree(ROOT / "docs/examples", "docs/examples")
-    for language, block in re.findall(r"```(sh|python)\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL):
-        if language == "python":
-            exec(block, {})
-        for line in block.replace("\\\n", "").splitlines() if language == "sh" else []:
-            cli(*shlex.split(line, comments=True)[1:])
-    assert {"qa-tuned", "mlm-tuned", "own-run"} <= {path.name for path in tmp_path.iterdir()}
+        without = logit("", 0)
+        wins = {at: total + (logit(paragraph["context"], at) > without) for at, total in wins.items()}
+    print(wins)
+    assert min(wins.values()) >= 0.95 * count

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import signal
 import sys
 import warnings
@@ -11,8 +12,9 @@ from typer import Exit, Option, Typer
 
 from .. import __version__
 from . import models, tasks
+from .output import printable
 
-app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(models.app)
 app.add_typer(tasks.app)
 
@@ -33,27 +35,45 @@ def longconvert(
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    print(" ".join(message.split()), file=sys.stderr)
+    print(printable(" ".join(message.split())), file=sys.stderr)
     sys.exit(status)
+
+
+def _check_arguments() -> None:
+    for number, argument in enumerate(sys.argv[1:], 1):
+        if re.search("[\ud800-\udfff]", argument):  # How Python keeps the bytes that it could not decode.
+            raise ValueError(f"Argument {number}, {os.fsencode(argument)[:60]!r}, is not valid UTF-8.")
+
+
+class _Printable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
 
 
 def main() -> None:
     """Set LONGCONVERT_DEBUG=1 to see tracebacks."""
     logger = logging.getLogger("longconvert")
     logger.handlers, logger.level, logger.propagate = [logging.StreamHandler()], logging.INFO, False
-    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"  # type: ignore[assignment]
+    logger.handlers[0].setFormatter(_Printable())
+    warnings.formatwarning = lambda message, *_, **__: printable(f"Warning: {message}\n")  # type: ignore[assignment]
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that half-written output is cleared away.
+    for name in ("SIGTERM", "SIGHUP"):  # So that half-written output is cleared away. `nohup` keeps its effect.
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
+            signal.signal(getattr(signal, name), signal.default_int_handler)
     try:
+        _check_arguments()
         status = app(prog_name="longconvert", standalone_mode=False)
     except KeyboardInterrupt:
         status = INTERRUPTED
     except Exception as error:
         if os.environ.get("LONGCONVERT_DEBUG"):
             raise
-        if hasattr(error, "format_message"):  # Typer's usage errors; with no arguments, it has printed the help.
-            _fail(error.format_message() and f"Error: {error.format_message()} See --help.", 2)
+        if hasattr(error, "format_message"):  # Typer's usage errors; with no arguments, the error is the help.
+            if "Usage:" in (message := error.format_message()):
+                print(message, file=sys.stderr)
+                sys.exit(2)
+            _fail(f"Error: {message} See --help.", 2)
         if isinstance(error, MemoryError) or "out of memory" in str(error) or "can't allocate memory" in str(error):
             _fail("Error: out of memory. Lower --max-length or the batch size, or pass --gradient-checkpointing.", 1)
         if isinstance(error, ValueError | OSError | ImportError):

@@ -1,69 +1,63 @@
 """The commands that make, check, draw and ship checkpoints."""
 
-from typing import Annotated
+from dataclasses import fields
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
+from ..modeling.settings import Settings
 from . import options as flag
 from . import output as show
-from .options import given, numbers, setting
+from .options import given, numbers, with_flags
+
+PATTERN_SETTINGS = (
+    *("attention", "window", "dilation", "window_shape", "causal", "sink_tokens"),
+    *("block_size", "random_blocks", "pattern_seed", "global_tokens"),
+)
 
 app = Typer()
 
 
 @app.command()
+@with_flags(fields(Settings))
 def convert(
-    source: Annotated[str, Argument(metavar="SOURCE", help="A folder or a Hub id.")],
+    source: Annotated[str, Argument(metavar="SOURCE", help="The checkpoint to convert: a folder or a Hub id.")],
     output: flag.Output,
-    max_length: Annotated[int | None, setting("Usable tokens. By default 4096; at most 262144.")] = None,
-    attention: flag.Attention = None,
-    window: flag.Window = None,
-    dilation: flag.Dilation = None,
-    window_shape: flag.WindowShape = None,
-    causal: flag.Causal = None,
-    sink_tokens: flag.SinkTokens = None,
-    block_size: flag.BlockSize = None,
-    random_blocks: flag.RandomBlocks = None,
-    random_bias: Annotated[
-        float | None, setting("Added to the scores of BigBird's random links. By default -4.")
+    calibrate: Annotated[
+        str | None, Option(metavar="DATA", help="Try a few settings on data for the source's task, and keep the best.")
     ] = None,
-    pattern_seed: flag.PatternSeed = None,
-    global_tokens: flag.GlobalTokens = None,
-    global_pairs: Annotated[bool | None, setting("Pairs.", "--global-pairs/--no-global-pairs")] = None,
-    global_projections: Annotated[
-        bool | None, setting("Separate Q/K/V for global tokens.", "--global-projections/--no-global-projections")
+    calibrate_seconds: Annotated[float | None, Option(help="How long calibration may take. By default 300.")] = None,
+    split: Annotated[str | None, Option(help="The split of a dataset to calibrate on. By default train.")] = None,
+    subset: Annotated[str | None, Option(help="The subset of a Hub dataset to calibrate on.")] = None,
+    dtype: Annotated[
+        str | None, Option(help="The type of the saved weights: float32, float16 or bfloat16. By default the source's.")
     ] = None,
-    positions: Annotated[str | None, setting("cycle (the default), copy, interpolate or hierarchical.")] = None,
-    cycle_rows: Annotated[str | None, setting("The first and last rows that `cycle` repeats, as in 64,383.")] = None,
-    cycle_fade: Annotated[int | None, setting("Over how many rows each repeat fades into the next.")] = None,
-    cycle_contrast: Annotated[float | None, setting("How much repeated rows stand out from their neighbours.")] = None,
-    skip_late_rows: Annotated[
-        bool | None, setting("Long inputs leave out the rows after cycle_rows.", "--skip-late-rows/--no-skip-late-rows")
-    ] = None,
-    dense_up_to: Annotated[int | None, setting("Full attention up to here. By default the source's limit.")] = None,
-    calibrate: Annotated[str | None, Option(help="Try a few settings on this text or QA data; keep the best.")] = None,
-    calibrate_seconds: Annotated[float | None, Option(help="The time for that. By default 300.")] = None,
-    dtype: Annotated[str | None, Option(help="float32, float16 or bfloat16. By default the source's.")] = None,
     revision: flag.Revision = None,
     token: flag.Token = None,
     trust_remote_code: flag.Trust = False,
     overwrite: flag.Overwrite = False,
     as_json: flag.Json = False,
+    **options: Any,
 ) -> None:
-    """Convert a checkpoint to sparse attention and a greater length."""
+    """Convert a checkpoint to sparse attention and a greater length.
+
+    A setting that you leave out is inherited from a source that is already long.
+    """
     show.run("convert", given(locals()), as_json, show.converted)
 
 
 @app.command()
 def verify(
     model: flag.Model,
-    source: Annotated[str | None, Option(help="What to compare with. By default the recorded source.")] = None,
+    source: Annotated[
+        str | None, Option(help="The original model, to compare short inputs with. By default the one converted.")
+    ] = None,
     revision: flag.Revision = None,
     token: flag.Token = None,
     trust_remote_code: flag.Trust = False,
     as_json: flag.Json = False,
 ) -> None:
-    """Check a converted checkpoint against its source and the oracle, and at full length."""
+    """Check that a converted checkpoint matches its source, loads without longconvert, and runs at full length."""
     show.run("verify", given(locals()), as_json, show.verified)
 
 
@@ -71,8 +65,11 @@ def verify(
 def export(
     model: flag.Model,
     output: flag.Output,
-    to: Annotated[str, Option(help="transformers (stock Longformer, BigBird or LED) or onnx.")],
+    to: Annotated[
+        str, Option(help="transformers, for one of Transformers' own long classes such as Longformer; or onnx.")
+    ],
     overwrite: flag.Overwrite = False,
+    revision: flag.Revision = None,
     as_json: flag.Json = False,
 ) -> None:
     """Write a converted model in a form that needs no custom code."""
@@ -82,10 +79,12 @@ def export(
 @app.command()
 def push(
     model: Annotated[str, Argument(metavar="MODEL", help="A checkpoint's folder.")],
-    repo_id: Annotated[str, Argument(metavar="REPO_ID", help="Such as me/roberta-4096.")],
+    repo_id: Annotated[
+        str, Argument(metavar="REPO_ID", help="The repository, such as me/roberta-4096. It is made if need be.")
+    ],
     private: Annotated[bool, Option("--private", help="Make a new repository private.")] = False,
     revision: Annotated[str | None, Option(help="The branch to commit to.")] = None,
-    create_pr: Annotated[bool, Option("--create-pr", help="Open a pull request.")] = False,
+    create_pr: Annotated[bool, Option("--create-pr", help="Open a pull request in the place of a commit.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="List the files, and send nothing.")] = False,
     token: flag.Token = None,
     as_json: flag.Json = False,
@@ -95,25 +94,19 @@ def push(
 
 
 @app.command()
+@with_flags(own for own in fields(Settings) if own.name in PATTERN_SETTINGS)
 def plot(
     model: Annotated[str | None, Argument(metavar="[MODEL]", help="A converted checkpoint.")] = None,
     output: Annotated[str, Option(help="The picture to write.")] = "pattern.png",
-    length: Annotated[int | None, Option(help="The tokens to draw. By default the model's limit.")] = None,
+    length: Annotated[int | None, Option(help="How many tokens to draw. By default the model's limit.")] = None,
     compare: Annotated[bool, Option("--compare", help="Draw the usual patterns side by side.")] = False,
-    file: Annotated[str | None, Option(help="Draw the model's real attention weights on this text.")] = None,
-    layer: Annotated[int, Option(help="The layer, from 0.")] = 0,
-    head: Annotated[int, Option(help="The head, from 0.")] = 0,
-    attention: flag.Attention = None,
-    window: flag.Window = None,
-    dilation: flag.Dilation = None,
-    window_shape: flag.WindowShape = None,
-    causal: flag.Causal = None,
-    sink_tokens: flag.SinkTokens = None,
-    block_size: flag.BlockSize = None,
-    random_blocks: flag.RandomBlocks = None,
-    pattern_seed: flag.PatternSeed = None,
-    global_tokens: flag.GlobalTokens = None,
+    file: Annotated[str | None, Option(help="Draw the model's real attention weights on this text file.")] = None,
+    layer: Annotated[int, Option(help="The layer to draw, counted from 0.")] = 0,
+    head: Annotated[int, Option(help="The attention head to draw, counted from 0.")] = 0,
+    revision: flag.Revision = None,
+    encoding: Annotated[str | None, Option(help="The encoding of --file. By default it is detected.")] = None,
     as_json: flag.Json = False,
+    **options: Any,
 ) -> None:
     """Draw an attention pattern, or a model's real attention weights."""
     show.run("plot", given(locals()), as_json, show.plotted)
@@ -121,20 +114,32 @@ def plot(
 
 @app.command()
 def benchmark(
-    model: Annotated[str | None, Argument(metavar="[MODEL]", help="By default two layers of base size.")] = None,
-    lengths: Annotated[str, Option(help="With commas between.")] = "512,4096",
-    modes: Annotated[str, Option(help="forward, training or both.")] = "forward,training",
-    systems: Annotated[
-        str | None, Option(help="Of model, patterns, a pattern's name, stock-longformer, stock-bigbird, dense, floor.")
+    model: Annotated[
+        str | None, Argument(metavar="[MODEL]", help="A checkpoint. By default a random model of two base-size layers.")
     ] = None,
-    layers: Annotated[int | None, Option(help="By default the model's.")] = None,
+    lengths: Annotated[str, Option(help="The input lengths to measure, with commas between.")] = "512,4096",
+    modes: Annotated[
+        str, Option(help="forward, training (a forward and a backward pass), or both with a comma between.")
+    ] = "forward,training",
+    systems: Annotated[
+        str | None,
+        Option(
+            help="What to measure, with commas between: model; one of our patterns, such as longformer or bigbird, or "
+            "patterns for all; Transformers' stock-longformer or stock-bigbird; dense (full attention); floor (the "
+            "time that the matrix products alone would take)."
+        ),
+    ] = None,
+    layers: Annotated[int | None, Option(help="How many layers to run. By default the model's.")] = None,
     global_tokens: Annotated[int, Option(help="How many tokens are global on long inputs.")] = 32,
-    repeats: Annotated[int, Option(help="The timed steps of each case.")] = 3,
+    repeats: Annotated[int, Option(help="How many times to time each case.")] = 3,
     device: flag.Device = None,
-    dtype: Annotated[str, Option(help="float32, bfloat16 or float16.")] = "float32",
-    backend: Annotated[str, Option(help="sdpa or flex_attention.")] = "sdpa",
-    memory_limit: Annotated[float | None, Option(help="The gigabytes that a case may add.")] = None,
-    plot: Annotated[str | None, Option(help="A picture to write.")] = None,
+    dtype: Annotated[str, Option(help="The type of the weights: float32, bfloat16 or float16.")] = "float32",
+    backend: Annotated[str, Option(help="What computes our attention: sdpa or flex_attention.")] = "sdpa",
+    memory_limit: Annotated[
+        float | None, Option(help="Count a case as out of memory once it needs this many gigabytes more.")
+    ] = None,
+    plot: Annotated[str | None, Option(help="Also draw the results into this picture.")] = None,
+    revision: flag.Revision = None,
     as_json: flag.Json = False,
 ) -> None:
     """Measure time and memory against length, beside stock Longformer, stock BigBird and dense attention."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import redirect_stdout
@@ -10,25 +11,43 @@ from typing import Any
 import longconvert
 
 from ..reports import command
+from ..tasks.table import TASKS
 
 Report = dict[str, Any]
 
 
-def run(function: str, arguments: dict[str, Any], as_json: bool, lines: Callable[[Report], Iterable[str]]) -> None:
-    """Call a public function, and print its report."""
+CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def run(
+    function: str,
+    arguments: dict[str, Any],
+    as_json: bool,
+    lines: Callable[[Report], Iterable[str]],
+    to_stderr: bool = False,
+) -> Report:
+    """Call a public function, and print its report. Of several processes, the first prints."""
     try:
         with redirect_stdout(sys.stderr):
             report = getattr(longconvert, function)(**arguments)
     except ValueError as error:
         if failed := getattr(error, "report", None):  # A failed verification still has figures to show.
-            _print(failed, as_json, checks)
+            print(_shown(failed, as_json, checks))
         raise
-    if not function.startswith("train") or int(os.environ.get("RANK", 0)) == 0:
-        _print(report, as_json, lines)
+    if not function.startswith(("train", "predict")) or int(os.environ.get("RANK", 0)) == 0:
+        print(_shown(report, as_json, lines), file=sys.stderr if to_stderr else sys.stdout)
+    return report
 
 
-def _print(report: Report, as_json: bool, lines: Callable[[Report], Iterable[str]]) -> None:
-    print(json.dumps(report) if as_json else "\n".join(lines(report)))
+def _shown(report: Report, as_json: bool, lines: Callable[[Report], Iterable[str]]) -> str:
+    if as_json:  # JSON has no NaN.
+        return json.dumps(json.loads(json.dumps(report), parse_constant=lambda _: None))
+    return printable("\n".join(lines(report)))
+
+
+def printable(text: str) -> str:
+    """Users' text with the characters that would command a terminal spelt out."""
+    return CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def table(rows: Sequence[Sequence[Any]]) -> Iterator[str]:
@@ -56,11 +75,16 @@ def converted(report: Report) -> Iterator[str]:
     yield from checks(report)
     yield "Next:"
     yield f"  {command('verify', output)}"
-    if report["architecture"].endswith("QuestionAnswering"):
-        yield f"  {command('ask', output, 'QUESTION', '--file', 'FILE')}"
-    if not report["architecture"].startswith(("LongBart", "LongMBart")):
-        task = "lm" if report["architecture"].startswith("LongGPT2") else "qa"
-        yield f"  {command('train', task, output, 'OUTPUT', '--data', 'FILE')}"
+    spec = TASKS[report["task"]]
+    if spec.predicts:
+        yield f"  {command('predict', output, 'DOCUMENTS', *spec.predict_flags)}"
+    if spec.train_help or spec.variant_of:
+        name = spec.variant_of or spec.name
+        yield f"  {command('evaluate', name, output, '--data', 'DATA', '--baseline', report['source'])}"
+    if spec.train_help:
+        yield f"  {command('train', spec.name, output, 'OUTPUT', '--data', 'DATA')}"
+    if not spec.predicts:
+        yield "  longconvert train --help"
 
 
 def verified(report: Report) -> Iterator[str]:
@@ -89,25 +113,33 @@ def trained(report: Report) -> Iterator[str]:
         yield "It was not evaluated; pass --eval-data for that."
 
 
-def _with_baselines(report: Report) -> dict[str, Report]:
-    return {"model": report} | {f"source, {name}": own for name, own in report.get("baseline", {}).items()}
-
-
-def scored_qa(report: Report) -> Iterator[str]:
-    systems, keys = _with_baselines(report), ("questions", "exact_match", "f1", "seconds")
+def scored(report: Report, metrics: Sequence[str]) -> Iterator[str]:
+    """A table of the systems, one of the model against each baseline, and one for each breakdown."""
+    baselines, metric = report.get("baseline", {}), report["metric"]
+    systems = {"model": report} | {f"source, {name}": own for name, own in baselines.items()}
+    keys = [name for name, value in report.items() if type(value) is int or name in metrics] + ["seconds"]
+    if "split" in report:
+        yield f"On the {report['split']} split:"
     yield from table([("", *keys), *((name, *(own[key] for key in keys)) for name, own in systems.items())])
-    yield "\nF1 by the token at which the answer starts:"
-    groups = zip(*(own["by_position"] for own in systems.values()), strict=True)
-    rows = [(group[0]["tokens"], group[0]["questions"], *(part["f1"] for part in group)) for group in groups]
-    yield from table([("", "questions", *systems), *rows])
+    for name, own in baselines.items():
+        how = ", ".join(filter(None, [f"{own['chunk_tokens']} tokens", own.get("merge")]))
+        low, high = own["interval"]
+        yield f"Against {name} ({how}): {metric} {own['difference']:+.2f}, 95% interval {low:+.2f} to {high:+.2f}."
+    for key in [name for name in report if name.startswith("by_")]:
+        name, count = list(report[key][0])[:2] if report[key] else ("", "")
+        shown = metric if report[key] and metric in report[key][0] else "f1"
+        found = [{group[name]: group[shown] for group in own[key]} for own in systems.values()]
+        lines = [(group[name], group[count], *(own.get(group[name], 0.0) for own in found)) for group in report[key]]
+        yield f"\n{shown} by {key.removeprefix('by_')}:"
+        yield from table([(name, count, *systems), *lines])
 
 
-def scored_text(report: Report) -> Iterator[str]:
-    keys = ("loss", "bits_per_token", "perplexity", "seconds")
-    rows = [
-        (name, own["tokens"], *(f"{own[key]:.3f}" for key in keys)) for name, own in _with_baselines(report).items()
-    ]
-    return table([("", "tokens", *keys), *rows])
+def predicted(report: Report) -> Iterator[str]:
+    kept = f", {report['kept']:,} of them from the earlier run" if report["kept"] else ""
+    written = " and ".join(report[name] for name in ("output", "report") if name in report)
+    yield f"Read {report['documents'] - report['failed']:,} documents{kept}." + (written and f" Wrote {written}.")
+    if report["failed"]:
+        yield f"{report['failed']:,} could not be read; their records have an `error`."
 
 
 def answered(report: Report) -> Iterator[str]:
@@ -116,6 +148,9 @@ def answered(report: Report) -> Iterator[str]:
         for found in (result, *result["candidates"]):
             place = "" if found["start"] is None else f"  [{found['start']}:{found['end']}]"
             yield f"  {found['score']:.3f}  {' '.join(found['answer'].split()) or '(no answer)'}{place}"
+            if found.get("sentence"):
+                page = f"Page {found['page']}: " if found["page"] else ""
+                yield f"         {page}{' '.join(found['sentence'].split())}"
 
 
 def plotted(report: Report) -> Iterator[str]:

@@ -1,131 +1,115 @@
-"""The commands that train, evaluate and ask."""
+"""The commands that train, evaluate and predict. Each task's are made from its spec."""
 
+import sys
+from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Context, Option, Typer
+from typer import Argument, Context, Exit, Option, Typer
 
+from ..functions import evaluate_options, train_options
+from ..inference.options import predict_options
+from ..options import offered
+from ..tasks.options import InferenceOptions
+from ..tasks.spec import TaskSpec
+from ..tasks.table import TASKS, TRAINABLE
 from . import options as flag
 from . import output as show
-from .options import given
+from .options import given, with_flags
 
 app = Typer()
-train = Typer(no_args_is_help=True, help="Fine-tune with Trainer. Every TrainingArguments flag is taken too.")
-evaluate = Typer(no_args_is_help=True, help="Score a checkpoint, beside its source if you name it.")
+train = Typer(no_args_is_help=True, help="Fine-tune a converted checkpoint with Trainer.")
+evaluate = Typer(no_args_is_help=True, help="Score a checkpoint on labelled data, and compare it with chunking.")
 app.add_typer(train, name="train")
 app.add_typer(evaluate, name="evaluate")
 
 FURTHER_FLAGS = {"allow_extra_args": True, "ignore_unknown_options": True}
-EPILOG = "Any flag of transformers' TrainingArguments may follow, such as --max-steps 500 or --learning-rate 5e-5."
-
-Resume = Annotated[bool, Option("--resume", help="Go on from the last complete checkpoint in OUTPUT.")]
-Lora = Annotated[bool, Option("--lora", help="Train LoRA adapters and the positions, and merge them at the end.")]
-LoraRank = Annotated[int | None, Option(help="The adapters' rank. By default 16.")]
-Baseline = Annotated[str | None, Option(metavar="SOURCE", help="Also score this dense model, as it would be used.")]
+EPILOG = "Any flag of Transformers' TrainingArguments may follow, such as --max-steps 500 or --learning-rate 5e-5."
 
 
-def _train(function: str, parameters: dict[str, Any]) -> None:
-    from ..training.arguments import parse_flags
+def _add_commands(spec: TaskSpec) -> None:
+    help = spec.data_help + " May be repeated." * spec.several_sources
+    data_flag: Any = Annotated[list[str], Option(metavar="DATA", help=help)]
 
-    if parameters["model"].startswith("--") or parameters["output"].startswith("--"):
-        raise ValueError("Give MODEL and OUTPUT before the flags of TrainingArguments.")
-    show.run(function, given(parameters) | parse_flags(parameters["ctx"].args), parameters["as_json"], show.trained)
+    @train.command(spec.name, help=spec.train_help, context_settings=FURTHER_FLAGS, epilog=EPILOG)
+    @with_flags(train_options(spec), repeated=["eval_data"] * spec.several_sources)
+    def train_task(
+        ctx: Context,
+        model: flag.Model,
+        output: flag.Output,
+        data: data_flag,
+        as_json: flag.Json = False,
+        **options: Any,
+    ) -> None:
+        if model.startswith("--") or output.startswith("--"):
+            raise ValueError("Give MODEL and OUTPUT before the flags of TrainingArguments.")
+        arguments = given(options) | {"model": model, "output": output, "data": _sources(spec, data)}
+        from ..training.arguments import parse_flags
 
+        arguments |= parse_flags(spec.load().arguments_class, ctx.args)
+        show.run(f"train_{spec.name}", arguments, as_json, show.trained)
 
-@train.command("qa", context_settings=FURTHER_FLAGS, epilog=EPILOG)
-def train_qa(
-    ctx: Context,
-    model: flag.Model,
-    output: flag.Output,
-    data: flag.QAFile,
-    eval_data: Annotated[str | None, Option(help="By default a tenth of the data, split by document.")] = None,
-    resume: Resume = False,
-    lora: Lora = False,
-    lora_rank: LoraRank = None,
-    split: flag.Split = None,
-    subset: flag.Subset = None,
-    join_paragraphs: flag.Join = None,
-    max_length: flag.Length = None,
-    overlap: flag.Overlap = None,
-    empty_windows: Annotated[float | None, Option(help="The share to keep of windows that lack the answer.")] = None,
-    max_questions: flag.MaxQuestions = None,
-    as_json: flag.Json = False,
-) -> None:
-    """Fine-tune for extractive question answering."""
-    _train("train_qa", locals())
+    @evaluate.command(spec.name, help=spec.evaluate_help)
+    @with_flags(evaluate_options(spec))
+    def evaluate_task(model: flag.Model, data: data_flag, as_json: flag.Json = False, **options: Any) -> None:
+        arguments = given(options) | {"model": model, "data": _sources(spec, data)}
+        show.run(f"evaluate_{spec.name}", arguments, as_json, lambda report: show.scored(report, spec.metrics))
 
 
-@train.command("lm", context_settings=FURTHER_FLAGS, epilog=EPILOG, help="Continue a causal model's training.")
-@train.command("mlm", context_settings=FURTHER_FLAGS, epilog=EPILOG, help="Continue masked-LM training.")
-def train_text(
-    ctx: Context,
-    model: flag.Model,
-    output: flag.Output,
-    data: flag.TextFiles,
-    eval_data: Annotated[list[str] | None, Option(help="By default the last twentieth of the data.")] = None,
-    resume: Resume = False,
-    lora: Lora = False,
-    lora_rank: LoraRank = None,
-    only_positions: Annotated[bool, Option("--only-positions", help="Train only the new position rows.")] = False,
-    split: flag.Split = None,
-    subset: flag.Subset = None,
-    max_length: flag.Length = None,
-    max_rows: flag.MaxRows = None,
-    as_json: flag.Json = False,
-) -> None:
-    _train(f"train_{ctx.info_name}", locals())
+def _sources(spec: TaskSpec, data: list[str]) -> Any:
+    if len(data) > 1 and not spec.several_sources:
+        raise ValueError(f"--data is given {len(data)} times, and `{spec.name}` reads one file, folder or dataset.")
+    return data if spec.several_sources else data[0]
 
 
-@evaluate.command("qa")
-def evaluate_qa(
-    model: flag.Model,
-    data: flag.QAFile,
-    baseline: Baseline = None,
-    predictions: Annotated[str | None, Option(help="A JSON file to write, from question id to answer.")] = None,
-    split: flag.Split = None,
-    subset: flag.Subset = None,
-    join_paragraphs: flag.Join = None,
-    max_questions: flag.MaxQuestions = None,
-    max_length: flag.Length = None,
-    overlap: flag.Overlap = None,
-    max_answer_tokens: flag.AnswerTokens = None,
-    device: flag.Device = None,
-    as_json: flag.Json = False,
-) -> None:
-    """Exact match and F1, overall and by where the answer lies."""
-    show.run("evaluate_qa", given(locals()), as_json, show.scored_qa)
-
-
-@evaluate.command("lm", help="A causal model's loss and bits per token.")
-@evaluate.command("mlm", help="The loss and bits per masked token.")
-def evaluate_text(
-    ctx: Context,
-    model: flag.Model,
-    data: flag.TextFiles,
-    baseline: Baseline = None,
-    split: flag.Split = None,
-    subset: flag.Subset = None,
-    max_length: flag.Length = None,
-    max_rows: flag.MaxRows = None,
-    device: flag.Device = None,
-    as_json: flag.Json = False,
-) -> None:
-    show.run(f"evaluate_{ctx.info_name}", given(locals()), as_json, show.scored_text)
+for task_spec in TRAINABLE:
+    _add_commands(task_spec)
 
 
 @app.command()
+@with_flags(predict_options())
+def predict(
+    model: flag.Model,
+    inputs: Annotated[
+        list[str],
+        Argument(
+            metavar="INPUT...",
+            help="Files (text, Markdown, HTML, PDF, DOCX), folders, globs or tables; - is standard input.",
+        ),
+    ],
+    as_json: flag.Json = False,
+    **options: Any,
+) -> None:
+    """Run a model over documents: answer, classify, tag, summarize, embed or rank, as its head decides.
+
+    Without --output, the records go to standard output as JSON Lines.
+    """
+    streams = not (options["output"] or as_json)
+    arguments = given(locals() | {"streams": None}) | ({"output": sys.stdout} if streams else {})
+    if show.run("predict", arguments, as_json, show.predicted, to_stderr=streams)["failed"]:
+        raise Exit(1)
+
+
+@app.command()
+@with_flags(offered("ask", TASKS["qa"].options, InferenceOptions))
 def ask(
     model: flag.Model,
     question: Annotated[list[str], Argument(metavar="QUESTION...", help="One question or several.")],
-    file: Annotated[str, Option(help="A text file of any length.")],
-    top_k: Annotated[int | None, Option(help="How many answers to give. By default 5.")] = None,
-    allow_no_answer: Annotated[
-        bool | None, Option("--allow-no-answer/--always-answer", help="Whether an empty answer may win.")
-    ] = None,
-    max_answer_tokens: flag.AnswerTokens = None,
-    max_length: flag.Length = None,
-    overlap: flag.Overlap = None,
-    device: flag.Device = None,
+    file: Annotated[list[str], Option(metavar="FILE", help="The document: text, Markdown, HTML, PDF or DOCX.")],
     as_json: flag.Json = False,
+    **options: Any,
 ) -> None:
-    """Answer questions about a text file."""
-    show.run("ask", given(locals()) | {"question": question if question[1:] else question[0]}, as_json, show.answered)
+    """Answer questions about one file, and show the runners-up."""
+    if files := [*file[1:], *filter(_is_file, question)]:  # A shell's glob gives further files as questions.
+        raise ValueError(
+            f"`ask` reads one file, and {files[0]} is another. For several, run: longconvert predict MODEL FILE... "
+            "--question QUESTION"
+        )
+    asked = {"model": model, "question": question if question[1:] else question[0], "file": file[0]}
+    show.run("ask", given(options) | asked, as_json, show.answered)
+
+
+def _is_file(text: str) -> bool:
+    try:
+        return Path(text).is_file()
+    except OSError:  # A long question is no valid path.
+        return False

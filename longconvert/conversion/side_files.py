@@ -7,7 +7,8 @@ from transformers import GenerationConfig, PreTrainedTokenizerBase
 
 from ..checkpoints import LICENCE_FILES, Checkpoint, read_json, write_json
 
-COPIED = ("generation_config.json", "modules.json", "config_sentence_transformers.json", *LICENCE_FILES)
+MODULE_FILES = ("modules.json", "config_sentence_transformers.json")
+LENGTH_LIMITS = ("max_seq_length", "model_max_length", "max_length", "document_length", "query_length")
 
 
 def set_tokenizer_length(tokenizer: PreTrainedTokenizerBase, length: int) -> None:
@@ -24,15 +25,23 @@ def write_side_files(source: Checkpoint, folder: Path, length: int) -> None:
     if source.tokenizer is not None:
         set_tokenizer_length(source.tokenizer, length)
         source.tokenizer.save_pretrained(folder)
-    for pattern in COPIED:
+    carry_over(source, folder, length=length)
+
+
+def carry_over(source: Checkpoint, folder: Path, with_modules: bool = True, length: int | None = None) -> None:
+    """Copy what a folder lacks of the source's side files. What training wrote there stays."""
+    for pattern in ("generation_config.json", *LICENCE_FILES, *MODULE_FILES * with_modules):
         for path in filter(Path.is_file, source.folder.glob(pattern)):
-            shutil.copyfile(path, folder / path.name)
+            _copy(path, folder / path.name)
     if source.config.is_encoder_decoder and not (folder / "generation_config.json").exists():
         # Older checkpoints keep their generation settings in the model's config, which no longer saves them.
         saved = read_json(source.folder / "config.json")
         GenerationConfig.from_model_config(saved).to_json_file(folder / "generation_config.json")
+    if not with_modules:
+        return
     for path in source.folder.glob("sentence_*_config.json"):
-        write_json(folder / path.name, _with_length(read_json(path), length))
+        if not (folder / path.name).exists():
+            write_json(folder / path.name, read_json(path) if length is None else _with_length(read_json(path), length))
     if (folder / "modules.json").exists():
         for module in read_json(folder / "modules.json"):
             _copy_module(source.folder, folder, module.get("path", ""))
@@ -40,11 +49,16 @@ def write_side_files(source: Checkpoint, folder: Path, length: int) -> None:
 
 def _with_length(config: dict[str, object], length: int) -> dict[str, object]:
     """A sentence-transformers config, whose limits win over the tokenizer's, with each of them at `length`."""
-    limits = ("max_seq_length", "model_max_length", "max_length")
     return {
-        name: _with_length(value, length) if isinstance(value, dict) else length if name in limits else value
+        name: _with_length(value, length) if isinstance(value, dict) else length if name in LENGTH_LIMITS else value
         for name, value in config.items()
     }
+
+
+def _copy(path: Path, target: Path) -> None:
+    if not target.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, target)
 
 
 def _copy_module(source: Path, folder: Path, path: str) -> None:
@@ -52,6 +66,4 @@ def _copy_module(source: Path, folder: Path, path: str) -> None:
         raise ValueError(f"modules.json names {path!r}, which lies outside the checkpoint.")
     if Path(path).parts and (source / path).is_dir():
         for file in filter(Path.is_file, (source / path).rglob("*")):
-            target = folder / file.relative_to(source)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, target)
+            _copy(file, folder / file.relative_to(source))

@@ -11,7 +11,7 @@ STOCK_CARD = "This model card has been automatically generated"
 # The weights may have been trained since the checkpoint was loaded, so these would no longer be known to be true.
 OUTDATED = re.compile(
     r"^<!-- longconvert:(training[-0-9]*|verification) -->$.*?^<!-- /longconvert:\1 .*?-->$\n*"
-    r"|^model-index:\n(?:[ -][^\n]*\n)+",
+    r"|^model-index:\n(?:-? [^\n]*\n)+",
     re.DOTALL | re.MULTILINE,
 )
 

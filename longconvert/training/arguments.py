@@ -30,10 +30,10 @@ CHECKPOINTING_ABOVE = 4096
 
 
 def training_arguments(
-    output: PathLike, given: Mapping[str, Any], length: int, evaluates: bool, **defaults: Any
+    cls: type, output: PathLike, given: Mapping[str, Any], length: int, evaluates: bool, defaults: dict[str, Any]
 ) -> TrainingArguments:
     """The caller's values, then a task's `defaults`, then ours."""
-    known = {field.name for field in fields(TrainingArguments) if field.init}
+    known = {field.name for field in fields(cls) if field.init}
     for name in given.keys() - known:
         close = difflib.get_close_matches(name, known, n=1)
         raise ValueError(f"{name} is not an argument of TrainingArguments{f'; try {close[0]}' if close else ''}.")
@@ -41,18 +41,23 @@ def training_arguments(
         raise ValueError("The output folder is given by position, not as output_dir.")
     # Under torchrun on a CPU, only `use_cpu` makes the processes train together.
     on_cpu = given.get("use_cpu") or not torch.accelerator.is_available()
-    values = DEFAULTS | defaults | {"use_cpu": on_cpu, "dataloader_pin_memory": not on_cpu}
-    values["bf16"] = not on_cpu and "fp16" not in given and torch.cuda.is_available() and torch.cuda.is_bf16_supported()
+    values = DEFAULTS | {"use_cpu": on_cpu, "dataloader_pin_memory": not on_cpu, "eval_strategy": "epoch"}
+    if not on_cpu and torch.cuda.is_available() and not given.keys() & {"bf16", "fp16"}:
+        # Before Ampere, as on a T4 or a V100, bfloat16 is only emulated.
+        values["bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"] = True
+    values |= defaults
     if length > CHECKPOINTING_ABOVE and not any(name.endswith("_checkpointing") for name in given):
         values["gradient_checkpointing"] = True
-    values["eval_strategy"] = "steps" if "eval_steps" in given else "epoch"
+    if "eval_steps" in given:
+        values["eval_strategy"] = "steps"
     if given.get("load_best_model_at_end"):
+        values["eval_strategy"] = "steps" if "eval_steps" in given else "epoch"
         values["save_strategy"] = given.get("eval_strategy", values["eval_strategy"])
         values["save_steps"] = given.get("eval_steps", values["save_steps"])
     values |= {**given, "remove_unused_columns": False}  # The collators do that, and need the others.
     if not evaluates:
         values |= {"eval_strategy": "no", "eval_on_start": False}
-    return TrainingArguments(output_dir=str(output), **values)
+    return cls(output_dir=str(output), **values)
 
 
 class _Parser(HfArgumentParser):
@@ -60,10 +65,12 @@ class _Parser(HfArgumentParser):
         raise ValueError(f"{message}. Besides its own flags, `train` takes those of transformers' TrainingArguments.")
 
 
-def parse_flags(flags: Sequence[str]) -> dict[str, Any]:
+def parse_flags(cls: type, flags: Sequence[str]) -> dict[str, Any]:
     """The TrainingArguments that these flags set, and no others."""
-    parser = _Parser(TrainingArguments, allow_abbrev=False)
-    unset = argparse.Namespace(**dict.fromkeys((field.name for field in fields(TrainingArguments)), ...))
+    # The flags of a subclass can have types that only Python can give, which the parser refuses.
+    cls = next(own for own in cls.__mro__ if own.__module__.startswith("transformers."))
+    parser = _Parser(cls, allow_abbrev=False)
+    unset = argparse.Namespace(**dict.fromkeys((field.name for field in fields(cls)), ...))
     parsed, unknown = parser.parse_known_args(flags, unset)
     if unknown:  # Only the flags are repeated, since a value may be a token.
         names = [word.partition("=")[0] for word in unknown if word.startswith("-")]

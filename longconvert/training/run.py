@@ -1,156 +1,199 @@
-"""What every training command shares: the output folder, resuming, LoRA, and the finished checkpoint."""
+"""Training, written once for every task."""
 
 import logging
-from dataclasses import dataclass
 from typing import Any
 
 from accelerate.utils import patch_environment, wait_for_everyone
-from transformers import PreTrainedModel, Trainer, TrainingArguments, set_seed
+from transformers import TrainingArguments, set_seed
 
-from ..checkpoints import Checkpoint, read_json, write_json
-from ..conversion.side_files import write_side_files
+from ..checkpoints import Checkpoint
+from ..conversion.side_files import carry_over
+from ..data.records import label
 from ..extras import require
-from ..folders import PathLike, check_output
+from ..folders import PathLike
 from ..hub.cards import write_training_card
-from ..hub.push import create_repository, push
-from .parameters import (
-    clone_global_projections,
-    going_stale,
-    train_only_new_positions,
-    with_lora,
-)
+from ..hub.push import check_access, push
+from ..reports import Report
+from ..tasks.options import TaskOptions, TrainOptions
+from ..tasks.table import task_named, task_of
+from ..tasks.task import Task
+from .arguments import training_arguments
+from .folder import RunFolder, features_digest
+from .parameters import GlobalClones, train_only_new_positions, with_lora
+from .trainer import guarded
 
 logger = logging.getLogger("longconvert")
 
-RUN_FILE = "_training_run.json"  # Trainer's own push leaves out names that begin with an underscore.
-LORA_LEARNING_RATE = 3e-4
-POSITIONS_LEARNING_RATE = 3e-4
+FEW_PARAMETERS_LEARNING_RATE = 3e-4
 
 
-@dataclass
+class TrainingReport(Report):
+    """`task` is the task's name on the Hub, and `batch_size` counts all the examples of a step."""
+
+    output: str
+    task: str
+    data: str
+    evaluation_data: str | None
+    questions: int | None = None
+    examples: int | None = None
+    notes: dict[str, Any]
+    steps: int
+    batch_size: int
+    learning_rate: float
+    updated: str
+    train_loss: float | None
+    seconds: float
+    metrics: dict[str, Any]
+
+
 class Run:
     """One training run. Making it checks all that can be checked before data is read or a model loaded."""
 
-    source: Checkpoint
-    output: PathLike
-    given: dict[str, Any]  # The caller's TrainingArguments.
-    resume: bool = False
-    lora: bool = False
-    lora_rank: int = 16
-    only_positions: bool = False
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        name: str,
+        model: PathLike,
+        output: PathLike,
+        options: TrainOptions,
+        own: TaskOptions,
+        given: dict[str, Any],
+    ) -> None:
+        """`given` are the caller's TrainingArguments."""
+        self.source, self.output, self.options, self.given = Checkpoint(model, options.revision), output, options, given
         self.source.require_converted()
-        self.resume_from = self.given.pop("resume_from_checkpoint", None)
-        self.token = self.given.pop("hub_token", None)  # Trainer would save it with its arguments.
-        self.folder = check_output(self.output, overwrite=True, sources=[self.source.name])
-        held = {path.name for path in self.folder.glob("*")}
-        if held - {RUN_FILE} and not (RUN_FILE in held and (self.resume or self.resume_from)):
-            cure = "pass --resume to continue its run" if RUN_FILE in held else "it holds no run to resume"
-            raise FileExistsError(f"{self.output} is not empty: {cure}, or choose another folder.")
-        if self.given.get("push_to_hub"):
-            name = self.given.get("hub_model_id") or self.folder.name
-            self.given["hub_model_id"] = create_repository(name, bool(self.given.get("hub_private_repo")), self.token)
-            if self.lora and self.given.get("hub_strategy", "end") != "end":
-                raise ValueError("With lora, only the merged model stands alone; use hub_strategy=end.")
-        if self.lora:
+        self.token = given.pop("hub_token", None)  # Trainer would save it with its arguments.
+        self.folder = RunFolder(output, self.source, options.resume, given.pop("resume_from_checkpoint", None))
+        spec = task_named(name, self.source)
+        self.task: Task = spec.load()(spec, self.source, own)
+        self.only_positions = getattr(own, "only_positions", False)
+        self.defaults = self.task.check_training(given)
+        self.updated = "all weights"
+        if options.lora:
             require("lora")
-        if self.only_positions and (self.lora or self.given.get("weight_decay")):
-            raise ValueError("only_positions goes neither with lora nor with weight decay, which moves the old rows.")
-
-    @property
-    def defaults(self) -> dict[str, Any]:
+            self.updated, self.defaults["learning_rate"] = "LoRA adapters", FEW_PARAMETERS_LEARNING_RATE
         if self.only_positions:
-            return {"learning_rate": POSITIONS_LEARNING_RATE, "weight_decay": 0.0}
-        return {"learning_rate": LORA_LEARNING_RATE} if self.lora else {}
+            if options.lora or given.get("weight_decay"):
+                raise ValueError(
+                    "only_positions goes neither with lora nor with weight decay, which moves the old ones."
+                )
+            self.updated = "the new position embeddings"
+            self.defaults |= {"learning_rate": FEW_PARAMETERS_LEARNING_RATE, "weight_decay": 0.0}
+        self.repo_id = self._check_push() if given.get("push_to_hub") else None
 
-    @property
-    def updated(self) -> str:
-        if self.only_positions:
-            return "the new position rows"
-        return "LoRA adapters" if self.lora else "all weights"
+    def _check_push(self) -> str:
+        as_it_goes = self.given.get("hub_strategy", "end") != "end"
+        if self.options.lora and as_it_goes:
+            raise ValueError("With lora, only the merged model stands alone; use hub_strategy=end.")
+        repo_id = self.given.get("hub_model_id") or self.folder.path.name
+        check_access(repo_id, bool(self.given.get("hub_private_repo")), self.token)
+        self.given["push_to_hub"] = as_it_goes  # Trainer makes the repository as it starts, even if it then fails.
+        return repo_id
 
-    def load(self, auto_name: str, arguments: TrainingArguments, **options: Any) -> PreTrainedModel:
-        set_seed(arguments.seed)
-        model, info = self.source.load(auto_name, dtype="float32", **options)
-        self.new_tensors = set(info["missing_keys"])
-        if self.new_tensors and self.only_positions:
-            raise ValueError(f"{self.source.name} has no trained head for this task, so positions cannot train alone.")
-        if self.new_tensors:
-            logger.warning("The checkpoint has no head for this task; a new one is trained.")
-        return model
-
-    def train(self, trainer_class: type[Trainer], model: PreTrainedModel, facts: dict[str, Any], **parts: Any) -> Any:
-        """Train, evaluate and save. `facts` describe the data, for the card; `parts` are the Trainer's arguments."""
-        arguments = parts["args"]
-        stale = going_stale(model, masked_lm=facts["task"] == "fill-mask")
-        if self.only_positions:
-            train_only_new_positions(model)
-        trained = with_lora(model, self.lora_rank, self.new_tensors) if self.lora else model
-        checkpoint = self._begin(
-            arguments,
-            {"task": facts["task"], "data": facts["data"], "lora": self.lora, "rows": len(parts["train_dataset"])},
+    def train(self, data: Any) -> TrainingReport:
+        task, everything = self.task, self.task.read(data, [self.options.split], training=True)
+        training, held_out, evaluation_data = self._split(everything, data)
+        arguments = training_arguments(
+            task.arguments_class, self.folder.path, self.given, task.max_length, held_out is not None, self.defaults
         )
-        with patch_environment(**{"hf_token": self.token} if self.token else {}):
-            trainer = trainer_class(model=trained, processing_class=self.source.tokenizer, **parts)
+        parts = task.trainer_parts(training, held_out, arguments)
+        batch_size = arguments.train_batch_size * arguments.gradient_accumulation_steps * arguments.world_size
+        identity = self._identity(data, parts["train_dataset"], arguments) | {"batch_size": batch_size}
+        model, clones = self._model(training, arguments)
+
+        environment = {"hf_token": self.token} if self.token else {}
+        with self.folder.claimed(identity, arguments.should_save) as checkpoint, patch_environment(**environment):
+            trainer = guarded(task.trainer_class)(model=model, args=arguments, processing_class=task.tokenizer, **parts)
             result = trainer.train(resume_from_checkpoint=checkpoint)
-            metrics = _final_metrics(trainer) if parts["eval_dataset"] is not None else {}
-            if self.lora:
-                trainer.model = trained.merge_and_unload()
-            clone_global_projections(stale)
-            run = facts | {
-                "steps": result.global_step,
-                "batch_size": arguments.train_batch_size * arguments.gradient_accumulation_steps * arguments.world_size,
-                "learning_rate": arguments.learning_rate,
-                "updated": self.updated,
-                "train_loss": result.training_loss,
-                "seconds": result.metrics["train_runtime"],
-                "metrics": metrics,
-            }
-            self._finish(trainer, run)
-        return {"output": str(self.output), **run}
-
-    def _begin(self, arguments: TrainingArguments, identity: dict[str, Any]) -> str | None:
-        """Mark the folder as this run's, and find the checkpoint to go on from."""
-        checkpoint = self.resume_from or (self._last_complete_checkpoint() if self.resume else None)
-        marker = self.folder / RUN_FILE
-        if not checkpoint and (self.folder / "README.md").exists():
-            raise FileExistsError(f"{self.output} holds a finished model and no checkpoint; choose another folder.")
-        if checkpoint and marker.exists() and (before := read_json(marker)) != identity:
-            raise ValueError(f"{self.output} holds another run ({before}, not {identity}); resume it as it was begun.")
-        wait_for_everyone()  # No process writes before all have looked.
-        if arguments.should_save:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            write_json(marker, identity)
-        return checkpoint
-
-    def _last_complete_checkpoint(self) -> str | None:
-        """Trainer writes its state last, so a checkpoint that was being saved at a kill has none that reads."""
-        steps = {}
-        for folder in self.folder.glob("checkpoint-*"):
-            try:
-                steps[str(folder)] = read_json(folder / "trainer_state.json")["global_step"]
-            except (OSError, ValueError):
-                logger.warning("%s is incomplete, and is passed over.", folder)
-        return max(steps, key=steps.__getitem__, default=None)
-
-    def _finish(self, trainer: Trainer, run: dict[str, Any]) -> None:
-        arguments = trainer.args
-        pushes, arguments.push_to_hub = arguments.push_to_hub, False
-        trainer.save_model()
-        if arguments.should_save:
-            write_side_files(self.source, self.folder, trainer.model.config.longconvert["max_length"])
-            write_training_card(self.folder, self.source, run)
-            if pushes:
-                push(self.folder, trainer.hub_model_id, revision=arguments.hub_revision)
+            trainer.check_last_step()
+            if self.options.lora:  # The layers are merged in place, so the Trainer still runs the result.
+                merged = task.transformer(model).merge_and_unload()
+                trainer.model = task.with_transformer(model, merged)
+            changed = clones.renew() or arguments.load_best_model_at_end
+            report = TrainingReport(
+                output=str(self.output),
+                task=task.spec.pipeline_tag,
+                data=label(data),
+                evaluation_data=evaluation_data,
+                **task.training_facts(training),
+                notes=dict(everything.notes),
+                steps=result.global_step,
+                batch_size=batch_size,
+                learning_rate=float(arguments.learning_rate),
+                updated=self.updated,
+                train_loss=result.training_loss,
+                seconds=float(result.metrics["train_runtime"]),
+                metrics={} if held_out is None else task.final_metrics(_final_metrics(trainer, changed)),
+            )
+            self._save(trainer, report)
+        if self.repo_id and arguments.process_index == 0:
+            private, revision = bool(arguments.hub_private_repo), arguments.hub_revision
+            push(self.folder.path, self.repo_id, private=private, revision=revision, token=self.token)
         wait_for_everyone()
+        return report
+
+    def _split(self, everything: Any, data: Any) -> tuple[Any, Any | None, str | None]:
+        """What to train on, what to evaluate on, and the name of that."""
+        if (source := self.options.eval_data) is not None:
+            splits, name = self.task.evaluation_splits(source, None)
+            held_out = self.task.sample(self.task.read(source, splits))
+            return everything, held_out, label(source) + (f", {name} split" if name else "")
+        if self.given.get("eval_strategy") == "no":
+            return everything, None, None
+        training, held_out = self.task.split(everything)
+        if held_out is None:
+            logger.warning("There is too little data to hold any out; training without evaluation.")
+            return training, None, None
+        return training, self.task.sample(held_out), f"held-out part of {label(data)}"
+
+    def _identity(self, data: Any, features: Any, arguments: TrainingArguments) -> dict[str, Any]:
+        """What must stay the same when a run is resumed."""
+        return {
+            "task": self.task.spec.pipeline_tag,
+            "model": self.source.digest(),
+            "data": label(data),
+            "rows": len(features),
+            "features": features_digest(features),
+            "lora": self.options.lora,
+            "lora_rank": self.options.lora and self.options.lora_rank,
+            "only_positions": self.only_positions,
+            "class_weights": getattr(self.task.options, "class_weights", False),
+            "seed": arguments.seed,
+        }
+
+    def _model(self, training: Any, arguments: TrainingArguments) -> tuple[Any, GlobalClones]:
+        set_seed(arguments.seed)
+        task = self.task
+        model, new = task.load_for_training(training)
+        self.source.require_finite(model.state_dict())
+        transformer, clones = task.transformer(model), GlobalClones(model)
+        if new and self.only_positions:
+            raise ValueError(f"{self.source.name} has no trained head for this task, so positions cannot train alone.")
+        if new:
+            logger.warning("The checkpoint has no head for this task; a new one is trained.")
+        if self.only_positions:
+            train_only_new_positions(transformer)
+        task.before_training(model, arguments)
+        if self.options.lora:
+            adapted = with_lora(transformer, self.options.lora_rank, new, task.head_trains_under_lora)
+            model = task.with_transformer(model, adapted)
+        return model, clones
+
+    def _save(self, trainer: Any, report: TrainingReport) -> None:
+        trainer.args.push_to_hub = False
+        self.task.before_saving(trainer.model)
+        trainer.save_model()
+        if trainer.args.should_save:
+            # Continued pretraining leaves an embedding model what it was; another head does not.
+            keeps_modules = self.task.spec.keeps_modules or task_of(self.source) == self.task.spec
+            carry_over(self.source, self.folder.path, keeps_modules)
+            write_training_card(self.folder.path, self.source, report)
 
 
-def _final_metrics(trainer: Trainer) -> dict[str, float]:
-    """The last step's evaluation, run now unless training ended on one."""
+def _final_metrics(trainer: Any, model_changed: bool) -> dict[str, float]:
+    """The evaluation of the model that is saved: run now, unless training ended on it."""
     state = trainer.state
-    logged = (entry for entry in state.log_history if entry["step"] == state.global_step and "eval_loss" in entry)
-    metrics = None if trainer.args.load_best_model_at_end else next(logged, None)
+    logged = (entry for entry in state.log_history if entry["step"] == state.global_step and "eval_runtime" in entry)
+    metrics = None if model_changed else next(logged, None)
     return {
         name.removeprefix("eval_"): value
         for name, value in (metrics or trainer.evaluate()).items()

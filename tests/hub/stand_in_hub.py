@@ -3,12 +3,47 @@
 import base64
 import hashlib
 import json
+import math
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
+import yaml
+
 TOKEN = "hf_standInTokenThatMustNeverShow"
+
+
+LANGUAGE = r"[a-z]{2,3}|code|multilingual"
+PIPELINE_TAGS = (
+    *(
+        "feature-extraction",
+        "fill-mask",
+        "multiple-choice",
+        "question-answering",
+        "sentence-similarity",
+        "summarization",
+    ),
+    *("text-classification", "text-generation", "text-ranking", "token-classification", "translation"),
+    "zero-shot-classification",
+)
+
+
+def card_errors(content):
+    """What the Hub refuses in a card's metadata, by the rules that huggingface_hub documents."""
+    block = re.match(r"\s*---\n(.*?)\n---", content, re.DOTALL)
+    data = (block and yaml.safe_load(block[1])) or {}
+    listed = {name: value if isinstance(value, list) else [value] for name, value in data.items()}
+    shapes = {"language": LANGUAGE, "base_model": r"[\w.-]+(/[\w.-]+)?", "license": "[a-z0-9.+-]+", "tags": ".+"}
+    for name, shape in (shapes | {"pipeline_tag": "|".join(PIPELINE_TAGS), "library_name": ".+"}).items():
+        for value in listed.get(name, []):
+            if not (isinstance(value, str) and re.fullmatch(shape, value)):
+                yield f'"{name}" cannot be {value!r}'
+    for result in (result for model in data.get("model-index", []) for result in model["results"]):
+        named = [result["task"]["type"], result["dataset"]["type"], result["dataset"]["name"]]
+        values = [metric["value"] for metric in result["metrics"]]
+        if not all(named) or not all(type(value) in (int, float) and math.isfinite(value) for value in values):
+            yield f'"model-index" cannot hold {result!r}'
 
 
 class Hub(ThreadingHTTPServer):
@@ -16,6 +51,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos, self.private, self.blobs, self.commits = {}, {}, {}, []
+        self.role = "write"
         self.failures = {}  # From a part of a path to a status, or to None for a dropped connection.
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -46,21 +82,33 @@ class Handler(BaseHTTPRequestHandler):
             hub.blobs[path.rpartition("/")[2]] = body
             return self.reply({})
         if path == "/api/validate-yaml":
-            return self.reply({})
-        if self.command == "POST" and self.headers.get("Authorization") != f"Bearer {TOKEN}":
+            errors = [{"message": message} for message in card_errors(json.loads(body)["content"])]
+            return self.reply({"errors": errors}, 400 if errors else 200)
+        needs_token = self.command in ("POST", "DELETE") or "whoami" in path
+        if needs_token and self.headers.get("Authorization") != f"Bearer {TOKEN}":
             return self.reply({"error": "Invalid credentials in Authorization header"}, 401)
-        if path == "/api/repos/create":
-            asked = json.loads(body)
-            repo = f"{asked['organization'] or 'me'}/{asked['name']}"
-            hub.repos.setdefault(repo, {})
-            hub.private.setdefault(repo, bool(asked.get("private") or asked.get("visibility") == "private"))
-            return self.reply({"url": f"{hub.url}/{repo}"})
+        if path == "/api/whoami-v2":
+            return self.reply({"name": "me", "orgs": [], "auth": {"accessToken": {"role": hub.role}}})
+        if path.startswith("/api/repos/"):
+            return self.on_repos(path.rpartition("/")[2], json.loads(body))
         match = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+?)(?:\.git)?(?:/([^/]+)(?:/([^/]+)/?(.*))?)?", path)
         if not match or match[1] not in hub.repos:
             return self.reply({"error": "Repository not found"}, 404, {"X-Error-Code": "RepoNotFound"})
         return getattr(self, f"on_{match[2]}", self.on_model)(match[1], match[3], match[4], body)
 
-    do_GET = do_HEAD = do_POST = do_PUT = handle_any
+    do_DELETE = do_GET = do_HEAD = do_POST = do_PUT = handle_any
+
+    def on_repos(self, action, asked):
+        hub, repo = self.server, f"{asked['organization'] or 'me'}/{asked['name']}"
+        if not repo.startswith("me/") or hub.role == "read":
+            return self.reply({"error": "You don't have the rights to create a model under this namespace"}, 403)
+        if action == "delete":
+            del hub.repos[repo], hub.private[repo]
+            return self.reply({})
+        if repo in hub.repos:
+            return self.reply({"error": "You already created this model repo", "url": f"{hub.url}/{repo}"}, 409)
+        hub.repos[repo], hub.private[repo] = {}, bool(asked.get("private") or asked.get("visibility") == "private")
+        return self.reply({"url": f"{hub.url}/{repo}"})
 
     def on_model(self, repo, *_):
         siblings = [{"rfilename": name} for name in self.server.repos[repo]]

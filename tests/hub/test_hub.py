@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import examples
 import huggingface_hub
 import pytest
 import tiny
@@ -12,6 +13,7 @@ from huggingface_hub import ModelCard
 from stand_in_hub import TOKEN, Hub
 
 import longconvert
+from longconvert.tasks.table import TASKS
 
 
 @pytest.fixture
@@ -72,6 +74,9 @@ def test_convert_train_push_and_load_by_id(hub, python, tmp_path):
     assert (card.data.base_model, card.data.license, card.data.language) == ("me/source", "mit", ["de"])
     assert "'me/by-push'" in card.text
     assert "Not trained" not in card.text
+    card = ModelCard(hub.repos["me/by-model"]["README.md"].decode())
+    assert (card.data.license, card.data.eval_results, "'me/by-model'" in card.text) == ("mit", None, True)
+    assert "me/by-model has no tokenizer" in done.stderr
     saved = [path.read_bytes() for path in (tmp_path / "tuned").rglob("*") if path.is_file()]
     assert not any(TOKEN.encode() in data for data in (*saved, (done.stdout + done.stderr).encode()))
     assert not any(str(tmp_path).encode() in data for data in files.values())
@@ -91,7 +96,7 @@ def test_a_failed_push_says_why_and_a_second_try_finishes(failures, message, hub
     result = cli("push", mlm_model, "me/model", status=1)
     assert message in result.err.splitlines()[-1]
     assert TOKEN not in result.err
-    assert not hub.repos.get("me/model")
+    assert "me/model" not in hub.repos
     hub.failures = {}
     cli("push", mlm_model, "me/model")
     assert hub.repos["me/model"]["model.safetensors"] == (mlm_model / "model.safetensors").read_bytes()
@@ -173,9 +178,86 @@ def test_the_snippet_of_every_kind_of_card_runs(tmp_path, python):
     library = pytest.importorskip("sentence_transformers")
     library.SentenceTransformer(str(tmp_path / "source-bert")).save(str(tmp_path / "embedder"))
     longconvert.convert(tmp_path / "embedder", tmp_path / "sentences", max_length=128)
-    folders += [tmp_path / name for name in ("no-tokenizer", "sentences")]
+    library.SparseEncoder(str(tmp_path / "source-bertMaskedLM")).save(str(tmp_path / "splade"))
+    longconvert.convert(tmp_path / "splade", tmp_path / "sparse", max_length=128)
+    tiny.save(tiny.source("bert", "SequenceClassification", num_labels=1), tmp_path / "cross-encoder")
+    longconvert.convert(tmp_path / "cross-encoder", tmp_path / "reranker", max_length=128)
+    folders += [tmp_path / name for name in ("reranker", "no-tokenizer", "sparse", "sentences")]
 
     snippets = list(map(tiny.snippet, folders))
-    assert "SentenceTransformer" in snippets[-1]
+    assert ["CrossEncoder" in snippets[-4], "SparseEncoder" in snippets[-2], "SentenceTransformer" in snippets[-1]] == [
+        True
+    ] * 3
     done = python("for snippet in sys.argv[1:]: exec(snippet, {}); print('ran')", *snippets, HF_HUB_OFFLINE="1")
     assert done.stdout.count("ran\n") == len(folders)
+
+
+@pytest.mark.parametrize("task", examples.TASKS)
+def test_every_task_trains_and_pushes_a_card_with_its_metrics(task, hub, tmp_path):
+    model, data = examples.checkpoint_and_data(task, tmp_path)
+    report = getattr(longconvert, f"train_{task}")(model, tmp_path / "tuned", data, push_to_hub=True, **examples.QUICK)
+    card = ModelCard(hub.repos["me/tuned"]["README.md"].decode())
+    results, main = {own.metric_type: own.metric_value for own in card.data.eval_results}, TASKS[task].metrics[0]
+    assert (card.data.pipeline_tag, results[main]) == (TASKS[task].pipeline_tag, report.metrics[main])
+    assert "'me/tuned'" in card.text
+    assert not [name for name in hub.repos["me/tuned"] if re.search("checkpoint|eval/|training_", name)]
+
+
+def test_a_training_run_that_fails_creates_nothing(hub, qa_model, tmp_path, cli):
+    command = ["train", "qa", qa_model, tmp_path / "tuned", "--push-to-hub", "--data", tmp_path / "data.jsonl"]
+    assert "data.jsonl" in cli(*command, status=1).err
+    tiny.write_lines(tmp_path / "data.jsonl", tiny.qa_rows(2))
+    assert "may not make a repository" in cli(*command, "--hub-model-id", "others/model", status=1).err
+    hub.role = "read"
+    assert "may only read" in cli(*command, status=1).err
+    assert not (tmp_path / "tuned").exists()
+    hub.role = "write"
+    assert "diverged" in cli(*command, "--learning-rate", 1e30, status=1).err
+    assert not hub.repos
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "message"),
+    [
+        ("model.safetensors", 0, "truncated"),
+        ("model.safetensors", 9000, "truncated"),
+        ("modeling_long_roberta.py", None, "model code"),
+        ("kernel.py", None, "kernel.py"),
+        ("plan.py", 0, "plan.py"),
+        ("tokenizer.json", 50, "tokenizer"),
+    ],
+)
+def test_a_broken_checkpoint_is_not_published(name, size, message, hub, mlm_model, tmp_path, cli):
+    path = shutil.copytree(mlm_model, tmp_path / "model") / name
+    path.unlink() if size is None else path.write_bytes(path.read_bytes()[:size])
+    assert message in cli("push", tmp_path / "model", "me/model", status=1).err
+    assert not hub.repos
+
+
+def test_norwegian_stays_a_language_and_an_invalid_card_leaves_no_repository(hub, tmp_path, cli):
+    source = tiny.save(tiny.source(), tmp_path / "source")
+    (source / "README.md").write_text("---\nlanguage:\n- nl\n- no\n---\n")
+    longconvert.convert(source, tmp_path / "long")
+    assert cli("push", tmp_path / "long", "model", "--json").json["repo_id"] == "me/model"
+    card = ModelCard(hub.repos["me/model"]["README.md"].decode())
+    assert (card.data.language, "name = 'me/model'" in card.text) == (["nl", "no"], True)
+    (tmp_path / "long/README.md").write_text("---\nlanguage: Norsk\n---\n")
+    assert "Norsk" in cli("push", tmp_path / "long", "me/other", status=1).err
+    assert list(hub.repos) == ["me/model"]
+
+
+@pytest.mark.parametrize(
+    ("head", "config", "source_tag", "tag", "step"),
+    [
+        ("SequenceClassification", {"num_labels": 1}, "text-ranking", "text-ranking", "evaluate embed"),
+        ("SequenceClassification", {}, "zero-shot-classification", "zero-shot-classification", "train classify"),
+        ("TokenClassification", {}, "fill-mask", "token-classification", "train tag"),
+    ],
+)
+def test_the_tag_and_the_next_step_suit_the_head(head, config, source_tag, tag, step, tmp_path, cli):
+    source = tiny.save(tiny.source("bert", head, **config), tmp_path / "source")
+    (source / "README.md").write_text(f"---\npipeline_tag: {source_tag}\n---\n")
+    out = cli("convert", source, tmp_path / "long").out
+    assert (step in out, "train qa" in out) == (True, False)
+    card = ModelCard.load(tmp_path / "long/README.md")
+    assert (card.data.pipeline_tag, "cycle_" in card.text) == (tag, False)

@@ -3,17 +3,19 @@
 import json
 from types import SimpleNamespace
 
+import datasets
 import numpy as np
 import pytest
 import tiny
 import torch
 import transformers
+from examples import loosely_answered
 
 import longconvert
 from longconvert import QACollator, qa_features, qa_metrics, read_qa
 from longconvert.tasks.qa.decoding import Decoder
 from longconvert.tasks.qa.scorers import score
-from longconvert.tasks.qa.windows import Windower
+from longconvert.tasks.windows import Windower
 
 KINDS = ["wordpiece", "bpe", "sentencepiece"]
 
@@ -71,7 +73,7 @@ def test_long_questions_long_answers_and_unalignable_ones():
     tokenizer, context = tiny.tokenizer(), tiny.text(400)
     answer = " ".join(context.split()[100:230])
     row = {"question": tiny.text(300), "context": context, "answer": answer}
-    data = read_qa([row, row | {"question": "which?", "context": "the lantern", "answer": "lant"}])
+    data = read_qa([row, row | {"question": "which?", "context": "the lantern", "answer": "lant", "answer_start": 4}])
     assert round_trip(data.select([0]), tokenizer, max_length=600)["f1"] == 100
     features = qa_features(data, tokenizer, max_length=64)
     assert {"questions_truncated", "answers_not_on_token_boundaries"} <= data.notes.keys()
@@ -92,11 +94,11 @@ def test_training_adds_a_window_for_an_answer_that_others_cut():
 
 def test_only_valid_spans_are_decoded():
     windower = Windower(tiny.tokenizer(), 64)
-    document, question = windower.document("river hill stone cloud"), windower.question("what is")[0]
+    document, question = windower.tokenize("river hill stone cloud"), windower.question("what is")
     start, end = torch.zeros(12), torch.zeros(12)  # <s> what is </s> river hill stone cloud </s> and padding
     start[[1, 8, 10]], end[[2, 8, 11]] = 50, 50
     start[6], end[5], end[7] = 9, 5, 3
-    scored = [(windower.window(question, document, 0), start, end)]
+    scored = [(windower.window(document, 0, question), start, end)]
     answers = Decoder(top_k=3)(document, scored)
     assert [(found["answer"], found["start"], found["end"]) for found in answers] == [
         ("stone cloud", 11, 22),
@@ -124,12 +126,16 @@ def test_scores_are_squads(prediction, answers, expected):
 
 
 def test_evaluate_with_a_baseline_and_predictions(qa_model, tmp_path, cli):
-    rows = [*tiny.qa_rows(5, words=700), {"id": "x", "question": "who?", "context": "hill", "answer": "absent"}]
+    rows = [
+        *loosely_answered(tiny.qa_rows(5, words=700)),
+        {"id": "x", "question": "who?", "context": "hill", "answer": "absent"},
+    ]
     flags = ["--data", tiny.write_lines(tmp_path / "data.jsonl", rows), "--baseline", qa_model.with_name("source")]
     report = cli("evaluate", "qa", qa_model, *flags, "--predictions", tmp_path / "out.json", "--json").json
     predictions = json.loads((tmp_path / "out.json").read_text())
     golds = {item["id"]: item["answers"] for item in read_qa(rows)}
     assert report["f1"] == pytest.approx(np.mean([score(predictions[key], golds[key])["f1"] for key in golds]))
+    assert 5 < report["f1"] < 95
     assert report["questions"] == sum(group["questions"] for group in report["by_position"]) == 6
     assert report["baseline"]["truncated"]["questions"] == report["baseline"]["chunks"]["questions"] == 6
     assert "source, chunks" in cli("evaluate", "qa", qa_model.with_name("source"), *flags).out
@@ -164,3 +170,19 @@ def test_an_empty_context_has_no_answer(qa_model):
 def test_a_stock_export_with_two_separators_is_evaluated(qa_model, tmp_path):
     longconvert.export(qa_model, tmp_path / "stock", "transformers")
     assert longconvert.evaluate_qa(tmp_path / "stock", tiny.qa_rows(2))["questions"] == 2
+
+
+def test_the_split_that_is_scored_is_named(qa_model, caplog):
+    splits = datasets.DatasetDict(train=datasets.Dataset.from_list(tiny.qa_rows(3)))
+    assert longconvert.evaluate_qa(qa_model, splits).split == "train"
+    assert "train split is scored" in caplog.text
+    splits["test"] = datasets.Dataset.from_list(tiny.qa_rows(2))
+    report = longconvert.evaluate_qa(qa_model, splits)
+    assert (report.split, report.questions) == ("test", 2)
+
+
+def test_a_data_set_is_scored_by_its_own_script(qa_model, monkeypatch):
+    monkeypatch.setattr(Decoder, "__call__", lambda *_: [{"answer": "yes no"}])
+    record = {"_id": "h", "question": "Is it?", "answer": "yes", "context": [["York", ["It is."]]]}
+    assert longconvert.evaluate_qa(qa_model, [record]).f1 == 0
+    assert longconvert.evaluate_qa(qa_model, [record | {"context": "yes no"}]).f1 == pytest.approx(200 / 3)

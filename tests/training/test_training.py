@@ -7,20 +7,20 @@ import subprocess
 import sys
 import weakref
 
+import examples
 import pytest
 import tiny
 import torch
 import transformers
+from examples import NO_DROPOUT, QUICK
 from huggingface_hub import ModelCard
 from safetensors.torch import load_file
 from tiny import close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import longconvert
-from longconvert.tasks.language.objectives import IGNORED, Objective
-
-NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
-QUICK = {"max_steps": 2, "warmup_steps": 0, "learning_rate": 1e-3, "disable_tqdm": True}
+from longconvert.tasks.batching import IGNORED
+from longconvert.tasks.language.objectives import Objective
 
 
 def weights(folder):
@@ -141,15 +141,16 @@ if os.environ["RANK"] == "0":
 
 def test_two_processes_end_with_equal_weights_and_every_prediction(tmp_path, corpus):
     model = tiny.checkpoint(tmp_path, "roberta", "MaskedLM", NO_DROPOUT, global_tokens="none")
-    data = tiny.write_lines(tmp_path / "data.jsonl", tiny.qa_rows(7, words=20))
+    data = tiny.write_lines(tmp_path / "data.jsonl", examples.loosely_answered(tiny.qa_rows(7, words=20)))
     (tmp_path / "script.py").write_text(TWO_PROCESSES)
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    done = subprocess.run([*launch, "script.py", model, data, corpus], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run(
+        [*examples.TWO_PROCESSES, "script.py", model, data, corpus], cwd=tmp_path, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr[-3000:]
     for task in ("qa", "mlm"):
         close(*(torch.load(tmp_path / f"{task}-rank{rank}.pt") for rank in (0, 1)), 0)
     metrics = json.loads((tmp_path / "metrics.json").read_text())
+    assert 5 < metrics["f1"] < 95
     assert (metrics["questions"], metrics["f1"]) == (
         7,
         pytest.approx(longconvert.evaluate_qa(tmp_path / "qa", data)["f1"]),
@@ -218,7 +219,7 @@ def test_the_loss_is_the_models_own(mlm_model, corpus):
     assert longconvert.evaluate_mlm(mlm_model, corpus, max_rows=1)["loss"] == pytest.approx(model(**batch).loss.item())
 
 
-def test_only_the_new_position_rows_train(mlm_model, tmp_path, corpus):
+def test_only_the_new_positions_train(mlm_model, tmp_path, corpus):
     longconvert.train_mlm(mlm_model, tmp_path / "tuned", corpus, only_positions=True, **QUICK)
     name = "roberta.embeddings.position_embeddings.weight"
     assert changed(mlm_model, tmp_path / "tuned") == {name}
@@ -244,11 +245,12 @@ def test_the_last_layers_global_projections_follow_the_local_ones_in_mlm(mlm_mod
     assert card.index("for fill-mask") < card.index("for question-answering")
 
 
-def test_evaluation_sees_every_row_in_order_and_a_finished_run_stays_finished(qa_model, tmp_path):
-    rows, output = tiny.qa_rows(12), tmp_path / "tuned"
+def test_evaluation_sees_every_example_in_order_and_a_finished_run_stays_finished(qa_model, tmp_path):
+    rows, output = examples.loosely_answered(tiny.qa_rows(12)), tmp_path / "tuned"
     options = QUICK | {"train_sampling_strategy": "group_by_length", "dataloader_drop_last": True}
     options |= {"per_device_eval_batch_size": 5, "lr_scheduler_type": "constant", "eval_data": rows}
     metrics = longconvert.train_qa(qa_model, output, rows, **options)["metrics"]
+    assert 5 < metrics["f1"] < 95
     assert metrics["f1"] == pytest.approx(longconvert.evaluate_qa(output, rows)["f1"])
     finished = {name: value.clone() for name, value in weights(output).items()}
     assert longconvert.train_qa(qa_model, output, rows, resume=True, **options)["steps"] == 2

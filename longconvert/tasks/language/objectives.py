@@ -12,19 +12,20 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedTokenizerBase
 
-IGNORED = -100
+from ..batching import IGNORED
+
 MASKED_SHARE = 0.15
-LOGIT_ROWS = 1024
+LOGITS_AT_ONCE = 1024
 
 Example = tuple[Tensor, Tensor]  # The input tokens, and the token to predict at each place or IGNORED.
 
 
 @dataclass
 class Objective:
-    """Makes batches for masked or causal language modelling from packed rows.
+    """Makes batches for masked or causal language modelling from packed sequences.
 
-    A row's mask follows from its tokens, the seed and the epoch alone, so it is the same in a resumed run, under any
-    batch size, and for every model that is compared.
+    A sequence's mask follows from its tokens, the seed and the epoch alone, so it is the same in a resumed run, under
+    any batch size, and for every model that is compared.
     """
 
     tokenizer: PreTrainedTokenizerBase
@@ -68,13 +69,13 @@ class Objective:
         labels = [functional.pad(labels, (len(before), len(after)), value=IGNORED) for _, labels in examples]
         return {
             "input_ids": pad_sequence(ids, True, self.tokenizer.pad_token_id or 0),
-            "attention_mask": pad_sequence([torch.ones_like(row) for row in ids], True),
+            "attention_mask": pad_sequence([torch.ones_like(own) for own in ids], True),
             "labels": pad_sequence(labels, True, IGNORED),
         }
 
-    def __call__(self, rows: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
-        """The collator. Rows that are `held_out` get their evaluation masks."""
-        return self.batch([self.example(row["tokens"], training=not row.get("held_out")) for row in rows])
+    def __call__(self, sequences: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
+        """The collator. Sequences that are `held_out` get their evaluation masks."""
+        return self.batch([self.example(own["tokens"], training=not own.get("held_out")) for own in sequences])
 
 
 def summed_loss(model: nn.Module, decoder: nn.Module, batch: dict[str, Tensor]) -> Tensor:
@@ -90,7 +91,7 @@ def summed_loss(model: nn.Module, decoder: nn.Module, batch: dict[str, Tensor]) 
     else:
         with decoder.register_forward_pre_hook(lambda _, args: args[0][labelled]):
             logits = model(**inputs).logits
-    parts = zip(logits.split(LOGIT_ROWS), batch["labels"][labelled].split(LOGIT_ROWS), strict=True)
+    parts = zip(logits.split(LOGITS_AT_ONCE), batch["labels"][labelled].split(LOGITS_AT_ONCE), strict=True)
     return torch.stack(
         [functional.cross_entropy(part.float(), labels, reduction="sum") for part, labels in parts]
     ).sum()

@@ -1,32 +1,44 @@
 """Answering questions about a text of any length."""
 
-import bisect
 import logging
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
 
-import torch
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from torch import Tensor
+from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
-from ...checkpoints import Checkpoint, window_length
-from ...data.files import read_text
-from ...folders import PathLike
-from ...reports import command
-from .decoding import MAX_ANSWER_TOKENS, Decoder, Scored
-from .features import QACollator
-from .windows import Document, Windower
+from ...checkpoints import window_length
+from ...families.table import find_family
+from ...reports import Report
+from ..batching import run_windows
+from ..windows import Companion, Tokens, Windower
+from .decoding import Decoder, Scored
+from .spec import MAX_ANSWER_TOKENS
 
 logger = logging.getLogger("longconvert")
 
-BATCH_TOKENS = 4096
+Item = TypeVar("Item")
+
+SENTENCE_REACH = 400  # The most characters shown on either side of an answer.
+# A stop before a word that is not in lower case, unless it ends an initial or a title; or a blank line.
+SENTENCE_END = re.compile(
+    r"(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|No))(?<!\bMrs)[.!?][\"'\u201d\u2019)]*(?=\s+[^\sa-z]|\s*$)"
+    r"|[\u3002\uff01\uff1f]|\n\s*\n"
+)
 
 
-def load_qa_model(checkpoint: Checkpoint, device: str | None) -> PreTrainedModel:
-    cure = f"Train one with: {command('train', 'qa', checkpoint.name, 'OUTPUT', '--data', 'FILE')}"
-    model = checkpoint.load_trained("AutoModelForQuestionAnswering", "question-answering", cure, device)
-    remember_separator(model, checkpoint.require_tokenizer())
-    return model
+class Answer(Report):
+    """`score` is the answer's probability, and `start` and `end` its offsets. No answer is an empty one."""
+
+    question: str
+    answer: str
+    score: float
+    start: int | None
+    end: int | None
+    candidates: list[dict[str, Any]]  # The runners-up.
+    page: int | None = None
+    sentence: str | None = None
 
 
 def remember_separator(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
@@ -36,21 +48,27 @@ def remember_separator(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBas
         saved["separator_id"] = tokenizer.sep_token_id
 
 
-@torch.no_grad()
-def read(
-    model: PreTrainedModel, windower: Windower, question: list[int], document: Document, truncate: bool = False
-) -> Iterator[Scored]:
-    """Run the model over a document's windows, or only over the first."""
-    firsts = windower.firsts(question, document)[: 1 if truncate else None]
-    size, collate = max(1, BATCH_TOKENS // windower.max_length), QACollator(windower.tokenizer)
-    for index in range(0, len(firsts), size):
-        windows = [windower.window(question, document, first) for first in firsts[index : index + size]]
-        inputs = collate(windows)
-        if model.config.model_type == "longformer":  # Its own rule, without its demand for exactly three separators.
-            separators = inputs["input_ids"] == windower.tokenizer.sep_token_id
-            inputs["global_attention_mask"] = (separators.cumsum(1) == 0).long()
-        output = model(**{name: tensor.to(model.device) for name, tensor in inputs.items()}, return_dict=True)
-        yield from zip(windows, output.start_logits.cpu(), output.end_logits.cpu(), strict=True)
+def knows_no_answer(config: PreTrainedConfig) -> bool:
+    return getattr(config, "longconvert", {}).get("knows_no_answer", False)
+
+
+def read_questions(
+    model: PreTrainedModel, windower: Windower, asked: Iterable[tuple[Item, str, str]]
+) -> Iterator[tuple[Item, Companion, Tokens, Iterator[Scored]]]:
+    """Run the model over the windows of each question and text. A text that repeats is tokenized once."""
+    family = find_family(model.config.model_type)
+
+    def forward(batch: dict[str, Tensor]) -> Iterable[tuple[Tensor, Tensor]]:
+        if family and family.needs_global_mask:
+            before = (batch["input_ids"] == windower.tokenizer.sep_token_id).cumsum(1) == 0
+            batch["global_attention_mask"] = before.long()
+        output = model(**batch, return_dict=True)
+        return zip(output.start_logits.cpu(), output.end_logits.cpu(), strict=True)
+
+    prepared = ((item, windower.question(question), windower.tokenize(text)) for item, question, text in asked)
+    items = ((own, windower.windows(own[2], own[1])) for own in prepared)
+    for own, scored in run_windows(forward, windower.tokenizer, model.device, items):
+        yield *own, ((window, starts, ends) for window, (starts, ends) in scored)
 
 
 def answer(
@@ -64,11 +82,11 @@ def answer(
     max_answer_tokens: int = MAX_ANSWER_TOKENS,
     max_length: int | None = None,
     overlap: int | None = None,
-) -> dict[str, Any]:
+) -> Answer:
     """Answer one question with a loaded model.
 
     Args:
-        model: A converted or a stock QA model.
+        model: A converted or an unconverted QA model.
         tokenizer: Its fast tokenizer.
         question: The question.
         text: The document. One longer than the model is read in overlapping windows.
@@ -82,43 +100,34 @@ def answer(
         `question`, `answer`, its probability `score`, its offsets `start` and `end` in `text`, and the runners-up
         as `candidates`. No answer is an empty one, with None for offsets.
     """
-    if allow_no_answer is None:
-        allow_no_answer = getattr(model.config, "longconvert", {}).get("knows_no_answer", False)
-    decoder = Decoder(max_answer_tokens, allow_no_answer, top_k)
+    allowed = knows_no_answer(model.config) if allow_no_answer is None else allow_no_answer
     windower = Windower(tokenizer, window_length(model.config, max_length), overlap)
-    tokens, cut = windower.question(_checked(question))
-    if cut:
-        logger.warning("The question was truncated to its first %d tokens.", len(tokens))
-    # The model reads Windows line ends as plain ones, and offsets are mapped back.
-    removed = [match.start() - count for count, match in enumerate(re.finditer("\r\n", text))]
-    document = windower.document(text.replace("\r\n", "\n").replace("\r", "\n"))
     training = model.training
     try:
-        answers = decoder(document, read(model.eval(), windower, tokens, document))
+        return next(answers(model.eval(), windower, Decoder(max_answer_tokens, allowed, top_k), [question], text))
     finally:
         model.train(training)
-    for found in answers:
-        if found["start"] is not None:
-            start, end = (found[name] + bisect.bisect_left(removed, found[name]) for name in ("start", "end"))
-            found.update(answer=text[start:end], start=start, end=end)
-    return {"question": question, **answers[0], "candidates": answers[1:]}
 
 
-def ask(
-    model: PathLike, question: str | Sequence[str], file: PathLike, *, device: str | None = None, **options: Any
-) -> dict[str, Any]:
-    """Answer questions about a text file with a checkpoint. `options` are those of `answer`.
-
-    For one question this returns what `answer` does, and for a list of them `{"answers": [...]}`.
-    """
-    questions = [_checked(item) for item in ([question] if isinstance(question, str) else question)]
-    text, checkpoint = read_text(file), Checkpoint(model)
-    loaded = load_qa_model(checkpoint, device)
-    answers = [answer(loaded, checkpoint.require_tokenizer(), item, text, **options) for item in questions]
-    return answers[0] if isinstance(question, str) else {"answers": answers}
+def answers(
+    model: PreTrainedModel, windower: Windower, decoder: Decoder, questions: Iterable[str], text: str
+) -> Iterator[Answer]:
+    asked = ((question, checked(question), text) for question in questions)
+    for question, companion, tokens, scored in read_questions(model, windower, asked):
+        if companion.was_cut:
+            logger.warning("The question was truncated to its first %d tokens.", len(companion.ids))
+        best, *others = decoder(tokens, scored)
+        yield Answer(question=question, **best, candidates=others)
 
 
-def _checked(question: str) -> str:
+def checked(question: str) -> str:
     if not question.strip():
         raise ValueError("The question is empty.")
     return question.strip()
+
+
+def sentence_around(text: str, start: int, end: int) -> str:
+    earliest, latest = max(0, start - SENTENCE_REACH), end + SENTENCE_REACH
+    stops = [match.end() for match in SENTENCE_END.finditer(text, earliest, latest)]
+    first = max((stop for stop in stops if stop <= start), default=earliest)
+    return text[first : min((stop for stop in stops if stop >= end), default=latest)].strip()

@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..windows import Tokens
 from .locating import occurrences
-from .windows import Document
-
-MAX_ANSWER_TOKENS = 256
+from .spec import MAX_ANSWER_TOKENS
 
 Scored = tuple[dict[str, Any], Tensor, Tensor]  # A window, and its start and end logits.
 
@@ -33,7 +32,7 @@ class Decoder:
             raise ValueError("max_answer_tokens and top_k must be at least 1.")
 
     def __call__(
-        self, document: Document, windows: Iterable[Scored], candidates: Sequence[str] = ()
+        self, document: Tokens, windows: Iterable[Scored], candidates: Sequence[str] = ()
     ) -> list[dict[str, Any]]:
         """The best answers first, none overlapping another. No answer is an empty one, without offsets."""
         if candidates:
@@ -52,7 +51,7 @@ class Decoder:
                     kept[tokens] = torch.where(better, new, kept[tokens])
 
         found: list[tuple[float, int, int]] = []
-        for first in best.argsort(descending=True, stable=True).tolist():
+        for first in map(int, best.argsort(descending=True, stable=True).numpy()):
             if len(found) == self.top_k or best[first] == -torch.inf:
                 break
             start, end = document.span_of(first, first + int(lengths[first]))
@@ -66,7 +65,7 @@ class Decoder:
             total = functional.pad(total, (0, 1), value=null)
         return self._ranked(answers, total.logsumexp(0))
 
-    def _band(self, document: Document, window: dict[str, Any], start_logits: Tensor, end_logits: Tensor) -> Tensor:
+    def _band(self, document: Tokens, window: dict[str, Any], start_logits: Tensor, end_logits: Tensor) -> Tensor:
         """The logit of each span in a window, by its first token and its length."""
         tokens = slice(window["first"], window["first"] + window["size"])
         blank = torch.from_numpy(document.ends[tokens] <= document.starts[tokens])
@@ -77,7 +76,7 @@ class Decoder:
         width = min(self.max_answer_tokens, window["size"])
         return starts[:, None] + functional.pad(ends, (0, width - 1), value=-torch.inf).unfold(0, width, 1)
 
-    def _choose(self, document: Document, windows: list[Scored], candidates: Sequence[str]) -> list[dict[str, Any]]:
+    def _choose(self, document: Tokens, windows: list[Scored], candidates: Sequence[str]) -> list[dict[str, Any]]:
         """Rank candidates by the summed probability of their occurrences."""
         answers = []
         for candidate in dict.fromkeys(candidates):

@@ -1,6 +1,5 @@
-"""Exact match and F1, as the official SQuAD 2.0 script defines them."""
+"""From answers to the metrics of a set of questions."""
 
-import bisect
 import itertools
 from collections.abc import Callable, Sequence
 from statistics import fmean
@@ -10,26 +9,30 @@ import datasets
 import torch
 from transformers import PreTrainedTokenizerBase
 
-from .decoding import MAX_ANSWER_TOKENS, Decoder
+from ..task import Outcome, by_tokens, mean
+from ..windows import Tokens, Windower
+from .decoding import Decoder
 from .reader import QAData
 from .scorers import score
-from .windows import Windower
-
-POSITION_EDGES = (0, 512, 1024, 2048, 4096, 8192)
+from .spec import MAX_ANSWER_TOKENS
 
 
-def average(results: Sequence[dict[str, Any]]) -> dict[str, float]:
-    return {name: fmean(result[name] for result in results) for name in ("exact_match", "f1")}
+def outcome_of(example: dict[str, Any], tokens: Tokens, answer: str) -> Outcome:
+    """Its `tokens` is the token at which the right answer starts."""
+    scores = score(answer, example["answers"], example["scorer"])
+    gold = tokens.tokens_of(min(example["spans"])) if example["spans"] else None
+    details = {"id": example["id"], "answer": answer, "exact_match": scores["exact_match"]}
+    return Outcome(scores["f1"], tokens=gold[0] if gold else None, details=details)
 
 
-def by_position(results: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The scores by the token at which the answer starts. Questions without a place in the text come last."""
-    names = [f"{low}-{high - 1}" for low, high in itertools.pairwise(POSITION_EDGES)] + [f"{POSITION_EDGES[-1]}+"]
-    groups: dict[str, list[dict[str, Any]]] = {name: [] for name in (*names, "none")}
-    for result in results:
-        position = result["position"]
-        groups["none" if position is None else names[bisect.bisect(POSITION_EDGES, position) - 1]].append(result)
-    return [{"tokens": name, "questions": len(group), **average(group)} for name, group in groups.items() if group]
+def average(outcomes: Sequence[Outcome]) -> dict[str, float]:
+    exact = fmean(outcome.details["exact_match"] for outcome in outcomes)
+    return {"questions": len(outcomes), "exact_match": exact, "f1": mean(outcomes)}
+
+
+def summarize(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    groups = [{"tokens": name, **average(group)} for name, group in by_tokens(outcomes).items()]
+    return {**average(outcomes), "by_position": groups}
 
 
 def qa_metrics(
@@ -39,7 +42,14 @@ def qa_metrics(
     *,
     max_answer_tokens: int = MAX_ANSWER_TOKENS,
 ) -> Callable[[Any], dict[str, float]]:
-    """A `compute_metrics` for a Trainer whose `eval_dataset` is `features`, made from `data` by `qa_features`."""
+    """A `compute_metrics` function for a Trainer, which gives exact match and F1.
+
+    Args:
+        data: What `read_qa` returns.
+        features: The Trainer's `eval_dataset`, made from `data` by `qa_features`.
+        tokenizer: The tokenizer that made them.
+        max_answer_tokens: The longest answer.
+    """
     windower, decoder = Windower(tokenizer, 512), Decoder(max_answer_tokens, data.has_unanswerable)
     windows = features.select_columns(["question", "first", "column", "size"])
 
@@ -48,14 +58,14 @@ def qa_metrics(
         if len(starts) != len(windows):
             raise ValueError(f"There are {len(starts)} predictions for {len(windows)} features; each needs one.")
         labels = getattr(prediction, "label_ids", None)
-        if labels is not None and labels[0][:, 0].tolist() != [row[0] for row in features["start_positions"]]:
+        if labels is not None and labels[0][:, 0].tolist() != [own[0] for own in features["start_positions"]]:
             raise ValueError("The predictions are not in the features' order; evaluate without group_by_length.")
         scored = zip(windows, map(torch.as_tensor, starts), map(torch.as_tensor, ends), strict=True)
-        results = []
+        outcomes = []
         for index, group in itertools.groupby(scored, key=lambda item: item[0]["question"]):
             example = data[index]
-            best = decoder(windower.document(example["context"]), group, example["candidates"])[0]
-            results.append(score(best["answer"], example["answers"]))
-        return {"questions": len(results), **average(results)}
+            tokens = windower.tokenize(example["context"])
+            outcomes.append(outcome_of(example, tokens, decoder(tokens, group, example["candidates"])[0]["answer"]))
+        return average(outcomes)
 
     return compute_metrics

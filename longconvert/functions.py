@@ -1,0 +1,63 @@
+"""Makes each task's public functions, `train_<task>` and `evaluate_<task>`, from its spec."""
+
+from collections.abc import Callable
+from dataclasses import Field
+from typing import TYPE_CHECKING, Any
+
+from .folders import PathLike
+from .options import documented, offered, refuse_others, take, with_keywords
+from .tasks.options import EvaluateOptions, TrainOptions
+from .tasks.spec import TaskSpec
+
+if TYPE_CHECKING:
+    from .tasks.task import EvaluationReport
+    from .training.run import TrainingReport
+
+
+def train_options(spec: TaskSpec) -> list[Field[Any]]:
+    return offered("train", TrainOptions, spec.options)
+
+
+def evaluate_options(spec: TaskSpec) -> list[Field[Any]]:
+    return offered("evaluate", EvaluateOptions, spec.options)
+
+
+def train_function(spec: TaskSpec) -> Callable[..., "TrainingReport"]:
+    def train(model: PathLike, output: PathLike, data: Any, **arguments: Any) -> "TrainingReport":
+        from .training.run import Run
+
+        options, own = take("train", TrainOptions, arguments), take("train", spec.options, arguments)
+        return Run(spec.name, model, output, options, own, arguments).train(data)
+
+    train.__doc__ = f"""{spec.train_help}
+
+Args:
+    model: A converted checkpoint. It gets a new head if it has none for this task.
+    output: The folder for the checkpoints and the finished model.
+{documented("data", spec.data_help)}
+    **arguments: Any of Transformers' `TrainingArguments`.
+"""
+    return _named(with_keywords(train_options(spec), rest=True)(train), f"train_{spec.name}")
+
+
+def evaluate_function(spec: TaskSpec) -> Callable[..., "EvaluationReport"]:
+    def evaluate(model: PathLike, data: Any, **keywords: Any) -> "EvaluationReport":
+        from .inference import evaluation
+
+        options, own = take("evaluate", EvaluateOptions, keywords), take("evaluate", spec.options, keywords)
+        refuse_others(f"evaluate_{spec.name}", keywords)
+        return evaluation.evaluate(spec.name, model, data, options, own)
+
+    evaluate.__doc__ = f"""{spec.evaluate_help}
+
+Args:
+    model: A converted or an unconverted checkpoint.
+{documented("data", spec.data_help)}
+    **keywords: The options.
+"""
+    return _named(with_keywords(evaluate_options(spec))(evaluate), f"evaluate_{spec.name}")
+
+
+def _named(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    function.__module__, function.__name__, function.__qualname__ = __package__, name, name
+    return function

@@ -1,0 +1,42 @@
+"""Reading a card so that its metadata means what it means on the Hub."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+from huggingface_hub import ModelCard
+from huggingface_hub.repocard import REGEX_YAML_BLOCK
+
+from ..data.files import open_text
+
+EMPTY = "---\n{}\n---\n"
+
+
+class _HubLoader(yaml.SafeLoader):
+    """The Hub reads YAML 1.2, in which only true and false are booleans: `no` is Norwegian."""
+
+
+def _boolean(loader: yaml.SafeLoader, node: Any) -> bool | str:
+    return {"true": True, "false": False}.get(node.value.lower(), node.value)
+
+
+_HubLoader.add_constructor("tag:yaml.org,2002:bool", _boolean)
+
+
+def read_card(folder: Path) -> ModelCard | None:
+    path = folder / "README.md"
+    if not path.is_file():
+        return None
+    with open_text(path) as file:
+        text = file.read()
+    if not (block := REGEX_YAML_BLOCK.search(text)):
+        return ModelCard(EMPTY + text)
+    try:
+        metadata = yaml.load(block[2], _HubLoader) or {}
+        if isinstance(metadata, dict) and isinstance(
+            metadata.get("language"), list
+        ):  # Release 0.1 wrote `no` as false.
+            metadata["language"] = ["no" if code is False else code for code in metadata["language"]]
+        return ModelCard(f"---\n{yaml.safe_dump(metadata, sort_keys=False)}---\n{text[block.end() :]}", True)
+    except (yaml.YAMLError, ValueError, TypeError):  # Broken metadata stays, as text.
+        return ModelCard(EMPTY + text)

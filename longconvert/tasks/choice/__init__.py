@@ -1,0 +1,1 @@
+"""Multiple choice. It has no training command; use Trainer."""

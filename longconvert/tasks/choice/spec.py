@@ -1,0 +1,16 @@
+"""The multiple-choice task, as the commands and the cards know it."""
+
+from ..options import QuestionOptions
+from ..spec import TaskSpec
+
+CHOOSE = TaskSpec(
+    name="choose",
+    implementation="choice.task.MultipleChoice",
+    options=QuestionOptions,
+    head="multiple-choice",
+    auto_name="AutoModelForMultipleChoice",
+    architectures=("ForMultipleChoice",),
+    pipeline_tag="multiple-choice",
+    snippet="choice/snippet.jinja",
+    predict_flags=("--question", "CHOICE", "--question", "CHOICE"),
+)

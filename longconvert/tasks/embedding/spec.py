@@ -1,0 +1,98 @@
+"""Embedding and reranking, as the commands and the cards know them."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from ...options import option
+from ..options import WITH_DATA, QuestionOptions, SampleOptions
+from ..spec import TaskSpec
+
+if TYPE_CHECKING:
+    from ...checkpoints import Checkpoint
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbedOptions(SampleOptions, QuestionOptions):
+    query_column: str | None = option(
+        None, "The column that holds the query. By default found by its name.", commands=WITH_DATA
+    )
+    passage_tokens: int | None = option(
+        None,
+        "Late chunking: read the whole document, then give a vector for each passage of about this many tokens. A "
+        "document ranks by its best passage.",
+        commands=("evaluate", "predict"),
+        least=1,
+    )
+    candidates: int = option(
+        20,
+        "How many documents a reranker orders for each query: the relevant ones, and others at random. By default 20.",
+        commands=("evaluate",),
+        least=2,
+    )
+
+
+def _model_type(checkpoint: "Checkpoint") -> str | None:
+    """What sentence-transformers saved a checkpoint as, if it did."""
+    path = checkpoint.folder / "config_sentence_transformers.json"
+    default = "SentenceTransformer" if (checkpoint.folder / "modules.json").is_file() else None
+    return json.loads(path.read_bytes()).get("model_type", default) if path.is_file() else default
+
+
+def _is_reranker(checkpoint: "Checkpoint") -> bool:
+    """Training a single output for regression with Transformers records the problem type."""
+    return checkpoint.config.num_labels == 1 and checkpoint.config.problem_type is None
+
+
+EMBED = TaskSpec(
+    name="embed",
+    implementation="embedding.task.Embedding",
+    options=EmbedOptions,
+    head="embedding",
+    auto_name="AutoModel",
+    architectures=("",),
+    recognises=lambda checkpoint: _model_type(checkpoint) == "SentenceTransformer",
+    pipeline_tag="sentence-similarity",
+    other_tags=("feature-extraction",),
+    library="sentence-transformers",
+    snippet="embedding/dense.jinja",
+    metrics=("ndcg_at_10", "mrr_at_10", "recall_at_10"),
+    train_help="Fine-tune an embedding model for search, with sentence-transformers.",
+    evaluate_help="Score an embedding model or a reranker on search: nDCG, MRR and recall in the first 10 results.",
+    data_help="Queries with their documents: a table of pairs, a Hub dataset id, or a BEIR folder.",
+)
+# The tasks that answer to `embed`'s commands.
+VARIANT = replace(EMBED, variant_of="embed", train_help="")
+RERANK = replace(
+    VARIANT,
+    name="rerank",
+    implementation="embedding.reranking.Reranking",
+    head="reranking",
+    auto_name="AutoModelForSequenceClassification",
+    architectures=("ForSequenceClassification",),
+    recognises=_is_reranker,
+    pipeline_tag="text-ranking",
+    other_tags=("text-classification",),
+    snippet="embedding/reranker.jinja",
+    predict_flags=("--question", "QUERY"),
+)
+SPARSE = replace(
+    VARIANT,
+    name="sparse",
+    predicts=False,
+    implementation="embedding.task.SparseEmbedding",
+    recognises=lambda checkpoint: _model_type(checkpoint) == "SparseEncoder",
+    pipeline_tag="feature-extraction",
+    snippet="embedding/sparse.jinja",
+)
+# A model without a head, or with one that no task knows, embeds by the mean of its last hidden states.
+FEATURES = replace(
+    EMBED,
+    name="features",
+    predicts=False,
+    train_help="",
+    recognises=lambda _: True,
+    pipeline_tag="feature-extraction",
+    library="transformers",
+    snippet="embedding/features.jinja",
+)

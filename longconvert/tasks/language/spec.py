@@ -1,0 +1,51 @@
+"""Masked and causal language modelling, as the commands and the cards know them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ...options import option
+from ..options import WITH_DATA, TaskOptions
+from ..spec import TaskSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class LanguageOptions(TaskOptions):
+    max_rows: int | None = option(
+        None, "Evaluate on only this many sequences, each packed to full length.", commands=WITH_DATA, least=1
+    )
+    only_positions: bool = option(
+        False, "Train nothing but the position embeddings that conversion added.", commands=("train",)
+    )
+
+
+SHARED: dict[str, Any] = {
+    "options": LanguageOptions,
+    "head": "language-model",
+    "metrics": ("loss", "bits_per_token", "perplexity"),
+    "data_help": "Text: a file, a folder of files, or a table or dataset with a text column.",
+    "several_sources": True,
+    "predicts": False,
+}
+MLM = TaskSpec(
+    name="mlm",
+    implementation="language.task.MaskedLanguage",
+    auto_name="AutoModelForMaskedLM",
+    architectures=("ForMaskedLM", "ForPreTraining"),
+    keeps_modules=True,
+    pipeline_tag="fill-mask",
+    snippet="language/masked.jinja",
+    train_help="Continue an encoder's masked-language-model pretraining on long texts.",
+    evaluate_help="Score a masked language model: its loss on 15% of the tokens, the same ones for every model.",
+    **SHARED,
+)
+LM = TaskSpec(
+    name="lm",
+    implementation="language.task.CausalLanguage",
+    auto_name="AutoModelForCausalLM",
+    architectures=("LMHeadModel", "ForCausalLM"),
+    pipeline_tag="text-generation",
+    snippet="language/causal.jinja",
+    train_help="Continue a causal language model's pretraining on long texts.",
+    evaluate_help="Score a causal language model: its loss on every next token.",
+    **SHARED,
+)

@@ -1,0 +1,95 @@
+"""The options that the tasks share. Like each task's `spec.py`, this imports nothing heavy."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..folders import PathLike
+from ..options import Options, option
+
+WITH_DATA = ("train", "evaluate")
+WITH_MODEL_OUTPUT = ("evaluate", "predict", "ask")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskOptions(Options):
+    """A task subclasses this, and says of each field which commands offer it."""
+
+    max_length: int | None = option(
+        None, "How many tokens to read at once; a longer text is read in windows. By default the model's limit."
+    )
+    subset: str | None = option(None, "The subset (configuration) of a Hub dataset.", commands=WITH_DATA)
+    text_column: str | None = option(
+        None, "The column that holds the document. By default found by its name.", commands=(*WITH_DATA, "predict")
+    )
+    encoding: str | None = option(None, "The encoding of text files, such as cp1251. By default it is detected.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WindowOptions(TaskOptions):
+    overlap: int | None = option(
+        None, "How many tokens neighbouring windows share. By default a third of a window, and at most 512.", least=0
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleOptions(WindowOptions):
+    max_examples: int | None = option(
+        None, "Evaluate on a random sample of this many examples, the same each time.", commands=WITH_DATA, least=1
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuestionOptions(WindowOptions):
+    questions: list[str] | None = option(
+        None,
+        "A question to answer in each document, a query to rank the documents for, or a choice to score.",
+        commands=("predict",),
+        flag="--question",
+        many=True,
+    )
+    questions_file: PathLike | None = option(
+        None, "A text file with one question on each line.", commands=("predict",), flag="--questions", metavar="FILE"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(Options):
+    revision: str | None = option(None, "The branch, tag or commit of a model on the Hub.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class InferenceOptions(ModelOptions):
+    device: str | None = option(None, "Such as cpu or cuda:1. By default an accelerator, if there is one.")
+    precision: str = option(
+        "fp32",
+        "The arithmetic: fp32 (the default), bf16, int8, or auto for the fastest that runs well on this machine.",
+        choices=("auto", "fp32", "bf16", "int8"),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(ModelOptions):
+    eval_data: Any = option(
+        None, "The data to evaluate on. By default a part of the training data is held out.", metavar="DATA"
+    )
+    split: str = option("train", "The split of a dataset to train on. By default train.")
+    resume: bool = option(False, "Go on from the last complete checkpoint in the output folder.")
+    lora: bool = option(
+        False, "Train LoRA adapters, the position embeddings and the head, and merge the adapters at the end."
+    )
+    lora_rank: int = option(16, "The rank of the LoRA adapters. By default 16.", least=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateOptions(InferenceOptions):
+    baseline: PathLike | None = option(
+        None,
+        "Also score this unconverted model, in fp32, on truncated documents and on documents cut into chunks.",
+        metavar="SOURCE",
+    )
+    chunk_tokens: int | None = option(
+        None, "The size of the baseline's chunks. By default a few sizes are tried, and the best counts.", least=8
+    )
+    split: str | None = option(
+        None, "The split of a dataset to score. By default the first there is of validation, dev, test and train."
+    )

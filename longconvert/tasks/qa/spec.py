@@ -1,0 +1,61 @@
+"""Question answering, as the commands and the cards know it."""
+
+from dataclasses import dataclass
+
+from ...folders import PathLike
+from ...options import option
+from ..options import WITH_DATA, WITH_MODEL_OUTPUT, QuestionOptions
+from ..spec import TaskSpec
+
+MAX_ANSWER_TOKENS = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class QAOptions(QuestionOptions):
+    join_paragraphs: int | None = option(
+        None, "Join an article's paragraphs into documents of up to this many tokens.", commands=WITH_DATA
+    )
+    max_questions: int | None = option(
+        None, "Evaluate on a random sample of this many questions, the same each time.", commands=WITH_DATA, least=1
+    )
+    empty_windows: float = option(
+        1.0,
+        "The share to train on, from 0 to 1, of the windows that lack their question's answer. By default 1.",
+        commands=("train",),
+    )
+    predictions: PathLike | None = option(
+        None,
+        "A JSON file to write, from question id to answer, as the official SQuAD script reads it.",
+        commands=("evaluate",),
+        metavar="FILE",
+    )
+    max_answer_tokens: int = option(
+        MAX_ANSWER_TOKENS, "The longest answer, in tokens. By default 256.", commands=WITH_MODEL_OUTPUT, least=1
+    )
+    allow_no_answer: bool | None = option(
+        None,
+        'Whether the answer may be "not here". By default only if `train qa` showed the model unanswerable questions.',
+        commands=("predict", "ask"),
+        flag="--allow-no-answer/--always-answer",
+    )
+    min_score: float | None = option(
+        None, "Leave an answer empty if its probability is below this.", commands=("predict",), least=0, most=1
+    )
+    top_k: int = option(5, "How many answers to give, the best included. By default 5.", commands=("ask",), least=1)
+
+
+QA = TaskSpec(
+    name="qa",
+    implementation="qa.task.QuestionAnswering",
+    options=QAOptions,
+    head="question-answering",
+    auto_name="AutoModelForQuestionAnswering",
+    architectures=("ForQuestionAnswering",),
+    pipeline_tag="question-answering",
+    snippet="qa/snippet.jinja",
+    metrics=("f1", "exact_match"),
+    train_help="Fine-tune for extractive question answering, where the answer is a span of the document.",
+    evaluate_help="Score question answering: exact match and F1, overall and by where the answer lies.",
+    data_help="Questions, documents and answers: a file, a saved dataset or a Hub dataset id.",
+    predict_flags=("--question", "QUESTION"),
+)

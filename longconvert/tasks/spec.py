@@ -1,0 +1,46 @@
+"""What the commands and the cards know of a task without importing it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .options import TaskOptions
+
+if TYPE_CHECKING:
+    from ..checkpoints import Checkpoint
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskSpec:
+    name: str  # As in `longconvert train NAME` and `longconvert.train_NAME`.
+    implementation: str  # The `Task` subclass, as `folder.module.Class` within `tasks`.
+    options: type[TaskOptions]
+    head: str  # In words, for messages.
+    auto_name: str
+    architectures: tuple[str, ...]  # How the names of classes with this head end.
+    recognises: Callable[["Checkpoint"], bool] = lambda _: True  # Where several tasks share a head.
+    variant_of: str | None = None  # The task whose commands this one answers to, on a checkpoint that is its own.
+    keeps_modules: bool = False  # Whether a source's sentence-transformers modules still suit it after training.
+
+    # For cards.
+    pipeline_tag: str
+    other_tags: tuple[str, ...] = ()  # Those that a source with this head passes on.
+    library: str = "transformers"
+    snippet: str  # A template within `tasks`.
+    metrics: tuple[str, ...] = ()  # Those that are shown, the one that systems are compared on first.
+
+    # For commands. A task without `train_help` has no `train` and `evaluate` commands of its own.
+    train_help: str = ""
+    evaluate_help: str = ""
+    data_help: str = ""
+    several_sources: bool = False  # Whether `--data` may be repeated.
+    predicts: bool = True  # Whether `predict` is what its user would run next, and not training for another task.
+    predict_flags: tuple[str, ...] = ()  # What `predict` needs besides its inputs.
+
+    def load(self) -> Any:
+        module, _, name = self.implementation.rpartition(".")
+        return getattr(import_module(f".{module}", __package__), name)
+
+    def has_head(self, checkpoint: "Checkpoint") -> bool:
+        return any(name.endswith(self.architectures) for name in checkpoint.config.architectures or [""])

@@ -1,0 +1,40 @@
+"""Summarization, as the commands and the cards know it."""
+
+from dataclasses import dataclass
+
+from ...options import option
+from ..options import WITH_DATA, SampleOptions
+from ..spec import TaskSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class SummarizeOptions(SampleOptions):
+    summary_column: str | None = option(
+        None, "The column that holds the summary. By default found by its name.", commands=WITH_DATA
+    )
+    prefix: str | None = option(
+        None, 'An instruction to put before each document, such as "summarize: ". By default the checkpoint\'s.'
+    )
+    max_new_tokens: int | None = option(
+        None,
+        "The longest summary, in tokens. By default the checkpoint's limit, or 256. Training takes the data's longest.",
+        least=1,
+    )
+    num_beams: int | None = option(None, "The beams of the search. By default the checkpoint's.", least=1)
+
+
+SUMMARIZE = TaskSpec(
+    name="summarize",
+    implementation="summarization.task.Summarization",
+    options=SummarizeOptions,
+    head="summarization",
+    auto_name="AutoModelForSeq2SeqLM",
+    architectures=("ForConditionalGeneration", "WithLMHeadModel"),
+    pipeline_tag="summarization",
+    other_tags=("translation",),
+    snippet="summarization/snippet.jinja",
+    metrics=("rouge1", "rouge2", "rougeL"),
+    train_help="Fine-tune an encoder-decoder to summarize documents.",
+    evaluate_help="Score a summarizer: ROUGE-1, ROUGE-2 and ROUGE-L.",
+    data_help="Documents with their summaries: a table or a Hub dataset id.",
+)

@@ -1,0 +1,79 @@
+"""Small labelled data for every task, which a tiny model can learn, and checkpoints to go with it."""
+
+import random
+import sys
+
+import tiny
+
+NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+LEARNS = NO_DROPOUT | {"initializer_range": 0.05}
+QUICK = {"max_steps": 2, "warmup_steps": 0, "learning_rate": 1e-3, "disable_tqdm": True}
+THOROUGH = QUICK | {"per_device_train_batch_size": 8, "gradient_accumulation_steps": 1, "learning_rate": 3e-3}
+THOROUGH |= {"eval_strategy": "no", "save_strategy": "no", "per_device_eval_batch_size": 8}
+FILLER = ["hill", "stone", "cloud", "the", "of"]
+
+
+def filler(chance, words):
+    return " ".join(chance.choices(FILLER, k=words))
+
+
+def loosely_answered(rows):
+    """With answers of ten words, which a random model's spans overlap, so that its F1 is not 0."""
+    return [row | {"answers": [" ".join(row["context"].split()[:10])]} for row in rows]
+
+
+def labelled(count=24, seed=0):
+    """The word that decides the label lies beyond what the source can read."""
+    chance = random.Random(seed)
+    labels = [("copper", "silver", "forest")[index % 3] for index in range(count)]
+    return [{"text": f"{filler(chance, 40)} {label} {label} {filler(chance, 9)}", "label": label} for label in labels]
+
+
+def tagged(count=12, seed=0):
+    """`copper castle` is a PLACE, and `winter` a TIME."""
+    chance, documents = random.Random(seed), []
+    pieces = [
+        *([(word, "O")] for word in FILLER),
+        [("copper", "B-PLACE"), ("castle", "I-PLACE")],
+        [("winter", "B-TIME")],
+    ]
+    for _ in range(count):
+        tokens, tags = zip(*(pair for piece in chance.choices(pieces, k=50) for pair in piece), strict=True)
+        documents.append({"tokens": list(tokens), "ner_tags": list(tags)})
+    return documents
+
+
+def summaries(count=8, seed=0):
+    chance = random.Random(seed)
+    return [{"text": filler(chance, 50 + index), "summary": "river bridge in winter"} for index in range(count)]
+
+
+def searches(count=12, seed=0):
+    """Each query is a word that stands in one document alone, beyond what the source can read."""
+    chance, words = random.Random(seed), [word for word in tiny.WORDS if word not in FILLER][:count]
+    return [{"query": word, "document": f"{filler(chance, 40)} {' '.join([word] * 15)}"} for word in words]
+
+
+def texts(count=30):
+    return [{"text": tiny.text(60, seed)} for seed in range(count)]
+
+
+# For each task: its data, and the family and head of a checkpoint to train.
+TASKS = {
+    "qa": (lambda: tiny.qa_rows(10), "bert", "MaskedLM"),
+    "classify": (labelled, "bert", "MaskedLM"),
+    "tag": (tagged, "bert", "MaskedLM"),
+    "summarize": (summaries, "bart", "Seq2SeqLM"),
+    "embed": (searches, "bert", ""),
+    "mlm": (texts, "roberta", "MaskedLM"),
+    "lm": (texts, "gpt2", "CausalLM"),
+}
+
+
+def checkpoint_and_data(task, folder):
+    make, family, head = TASKS[task]
+    return tiny.checkpoint(folder, family, head), tiny.write_lines(folder / "data.jsonl", make())
+
+
+TWO_PROCESSES = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+TWO_PROCESSES += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]

@@ -1,0 +1,215 @@
+"""`predict`: inputs, outputs, failures, resuming and the report."""
+
+import csv
+import io
+import json
+import subprocess
+import sys
+import tracemalloc
+from html.parser import HTMLParser
+
+import docx
+import fpdf
+import pytest
+import tiny
+from examples import TWO_PROCESSES
+
+import longconvert
+from longconvert.inference import predicting
+from longconvert.tasks.qa.answering import sentence_around
+from longconvert.tasks.qa.task import QuestionAnswering
+from longconvert.tasks.windows import Windower
+
+QUESTIONS = ["--question", "where is the river?", "--question", "=which hill?"]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (folder := tmp_path / "documents").mkdir()
+    for index in range(6):
+        (folder / f"{index}.txt").write_text(tiny.text(30 + 60 * index, index), encoding="utf-8")
+    return folder
+
+
+def read(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file) if path.suffix == ".csv" else map(json.loads, file))
+
+
+def essentials(records):
+    return [[record.get(name) for name in ("file", "question", "answer", "start", "error")] for record in records]
+
+
+def test_every_format_and_a_damaged_file_into_one_csv(qa_model, folder, tmp_path, cli):
+    pdf, word = fpdf.FPDF(), docx.Document()
+    for text in ("river hill.", "stone cloud."):
+        pdf.add_page()
+        pdf.set_font("helvetica")
+        pdf.cell(text=text)
+    pdf.output(folder / "a.pdf")
+    word.add_paragraph("copper garden")
+    word.save(folder / "b.docx")
+    (folder / "2.pdf").write_bytes(b"%PDF-1.7 cut short")
+    result = cli("predict", qa_model, folder, *QUESTIONS, "--output", tmp_path / "out.csv", status=1)
+    assert "1 could not be read" in result.out
+    records = read(tmp_path / "out.csv")
+    names = [record["file"].rpartition("/")[2] for record in records]
+    assert names == sorted([*(path.name for path in folder.iterdir() for _ in range(2 - (path.name == "2.pdf")))])
+    assert [name for name, record in zip(names, records, strict=True) if record["error"]] == ["2.pdf"]
+    assert {record["question"] for record in records} == {"where is the river?", "'=which hill?", ""}
+    for record in records[-4:-2]:
+        assert record["page"] == ("1" if int(record["start"]) < len("river hill.") else "2")
+        assert record["answer"] in record["sentence"]
+
+
+def test_answers_are_those_of_ask_and_each_document_is_tokenized_once(qa_model, folder, tmp_path, cli, monkeypatch):
+    texts, tokenize = [], Windower._tokenize
+    monkeypatch.setattr(Windower, "_tokenize", lambda self, text: texts.append(text) or tokenize(self, text))
+    (tmp_path / "questions.txt").write_bytes(b"\xef\xbb\xbfwhere?\r\n\r\nwhich hill?\r\n")
+    records = list(
+        map(json.loads, cli("predict", qa_model, folder, "--questions", tmp_path / "questions.txt").out.splitlines())
+    )
+    assert len([text for text in texts if "?" not in text]) == 6
+    asked = longconvert.ask(qa_model, ["where?", "which hill?"], folder / "5.txt").answers
+    for record, answer in zip(records[-2:], asked, strict=True):
+        assert record == {"file": str(folder / "5.txt")} | {name: answer[name] for name in list(record)[1:]} | {
+            "score": pytest.approx(answer.score, abs=1e-5)
+        }
+    least = sorted(record["score"] for record in records)[6] - 1e-4
+    kept = longconvert.predict(qa_model, folder, questions_file=tmp_path / "questions.txt", min_score=least).records
+    assert [bool(record["answer"]) for record in kept] == [record["score"] > least for record in records]
+
+
+def test_a_table_and_standard_input(tmp_path, cli, monkeypatch):
+    model = tiny.checkpoint(tmp_path, "bert", "SequenceClassification")
+    (tmp_path / "table.csv").write_text("ID;Text\na;river hill\nb;stone\n")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"stone")))
+    records = cli("predict", model, tmp_path / "table.csv", "-", "--json").json["records"]
+    assert [(record.get("row"), record.get("id")) for record in records] == [(1, "a"), (2, "b"), (None, None)]
+    assert records[2]["scores"] == pytest.approx(records[1]["scores"])
+
+
+@pytest.mark.parametrize(
+    ("family", "head"), [("bert", "MultipleChoice"), ("bert", "MaskedLM"), ("gpt2", "CausalLM"), ("bert", "")]
+)
+def test_the_other_heads_read_past_the_models_length(family, head, tmp_path):
+    model, options = tiny.checkpoint(tmp_path, family, head), {"questions": ["a", "hill"]} if "Choice" in head else {}
+    inputs = tiny.write_lines(
+        tmp_path / "inputs.jsonl", [{"text": "hill " * 130 + tiny.text(600, seed)} for seed in (0, 1)]
+    )
+    first, second = longconvert.predict(model, inputs, **options).records
+    assert first | {"row": 2} != second
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
+def test_a_stopped_run_is_resumed_without_doing_its_documents_again(name, qa_model, folder, tmp_path, cli, monkeypatch):
+    output, command = tmp_path / name, ["predict", qa_model, folder, *QUESTIONS, "--output", tmp_path / name]
+    cli(*command)
+    whole, content = read(output), output.read_bytes()
+    output.write_bytes(content[: content.rindex(b"3.txt") + 20])
+    assert "--resume" in cli(*command, status=1).err
+    assert "different `questions`" in cli(*command, "--question", "why?", "--resume", status=1).err
+    assert "would be lost" in cli(*command[:2], folder / "5.txt", *command[3:], "--resume", status=1).err
+    done, predict = [], QuestionAnswering.predict
+    monkeypatch.setattr(QuestionAnswering, "predict", lambda *given: done.extend(given[2]) or predict(*given))
+    assert cli(*command, "--resume", "--json").json["kept"] == 3
+    assert [document.file[-5:] for document in done] == ["3.txt", "4.txt", "5.txt"]
+    assert essentials(read(output)) == essentials(whole)
+    assert read(output)[:6] == whole[:6]
+
+
+def test_a_resumed_run_that_is_stopped_too_loses_nothing_and_failures_are_tried_again(
+    qa_model, folder, tmp_path, monkeypatch
+):
+    options = {"questions": ["where?"], "output": tmp_path / "out.jsonl", "resume": True}
+    (folder / "1.txt").write_text("")
+    assert longconvert.predict(qa_model, folder, **options).failed == 1
+    (folder / "1.txt").write_text("river hill")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(QuestionAnswering, "predict", lambda *_: 1 / 0)
+        longconvert.predict(qa_model, folder, **options)
+    report = longconvert.predict(qa_model, folder, **options)
+    assert (report.documents, report.failed, report.kept, len(read(options["output"]))) == (6, 0, 4, 6)
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.marked, self.text = [], "", ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, _):
+        self.tags.append(tag)
+
+    def handle_endtag(self, tag):
+        self.tags.append(f"/{tag}")
+
+    def handle_data(self, data):
+        self.text += data
+        self.marked += data if self.tags[-1:] == ["mark"] else ""
+
+
+def test_the_report_marks_the_answer_and_keeps_text_as_text(qa_model, tmp_path):
+    text = f'<script>alert("{{{{ 1 }}}}")</script> & {tiny.text(50)} <img src=x>'
+    (path := tmp_path / "<b>.txt").write_text(text, encoding="utf-8")
+    (record,) = longconvert.predict(qa_model, path, questions=['"><i>where?'], report=tmp_path / "page.html").records
+    page = Page((tmp_path / "page.html").read_text(encoding="utf-8"))
+    assert (page.marked, text in page.text) == (record["answer"], True)
+    assert not {"script", "img", "b", "i", "link"} & set(page.tags)
+
+
+def test_memory_does_not_grow_with_the_documents(tmp_path, monkeypatch):
+    monkeypatch.setattr(predicting, "ROUND_CHARACTERS", 20_000)
+    model, peaks = tiny.checkpoint(tmp_path, "bert", "SequenceClassification"), []
+    for count in (10, 200, 2000):
+        inputs = tiny.write_lines(tmp_path / "inputs.jsonl", [{"text": tiny.text(9, seed)} for seed in range(count)])
+        tracemalloc.start()
+        longconvert.predict(model, inputs, output=tmp_path / f"{count}.jsonl")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.2 * peaks[1]
+
+
+def test_two_processes_share_the_documents(qa_model, folder, tmp_path, cli):
+    cli("predict", qa_model, folder, *QUESTIONS, "--output", tmp_path / "alone.jsonl")
+    arguments = ["predict", qa_model, folder, *QUESTIONS, "--output", tmp_path / "shared.jsonl", "--json"]
+    done = subprocess.run([*TWO_PROCESSES, "-m", "longconvert", *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert json.loads(done.stdout)["documents"] == 6
+    assert essentials(read(tmp_path / "shared.jsonl")) == essentials(read(tmp_path / "alone.jsonl"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "--question"),
+        ([*QUESTIONS, "--passage-tokens", 9], "passage_tokens does not apply"),
+        ([*QUESTIONS, "--output", "out.xlsx"], ".jsonl or .csv"),
+        ([*QUESTIONS, "--report", "out.txt"], ".html"),
+        ([*QUESTIONS, "--resume"], "--output"),
+        ([*QUESTIONS, "--min-score", 30], "at most 1"),
+        ([*QUESTIONS, "absent.txt"], "absent.txt"),
+    ],
+)
+def test_a_mistake_is_refused_before_the_model_is_loaded(flags, message, qa_model, folder, cli, monkeypatch):
+    monkeypatch.chdir(folder.parent)
+    monkeypatch.delattr("longconvert.checkpoints.Checkpoint.load")
+    assert message in cli("predict", qa_model, folder, *flags, status=1).err
+    assert [path.name for path in folder.parent.iterdir()] == ["documents"]
+
+
+def test_ask_refuses_a_second_file(qa_model, folder, cli):
+    for files in (
+        ["--file", folder / "0.txt", folder / "1.txt"],
+        ["--file", folder / "0.txt", "--file", folder / "1.txt"],
+    ):
+        assert "longconvert predict" in cli("ask", qa_model, "where?", *files, status=1).err
+
+
+def test_the_sentence_around_an_answer():
+    text = "It rained. Dr. J. Smith paid 3.5 pounds, i.e. little, to “Ann.” Then he left.\n\nHeading\n\nEnd"
+    around = {
+        word: sentence_around(text, text.index(word), text.index(word) + len(word))
+        for word in ("paid", "Heading", "It")
+    }
+    assert list(around.values()) == ["Dr. J. Smith paid 3.5 pounds, i.e. little, to “Ann.”", "Heading", "It rained."]

@@ -1,0 +1,130 @@
+"""Classification: one label, several, a number, and pairs."""
+
+import random
+
+import examples
+import pytest
+import tiny
+import torch
+import transformers
+from examples import LEARNS, QUICK, THOROUGH
+from safetensors.torch import load_file
+from sklearn import metrics as reference
+
+import longconvert
+from longconvert.tasks.classification.labels import match_labels
+from longconvert.tasks.classification.metrics import summarize
+from longconvert.tasks.task import Outcome
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    return tiny.checkpoint(tmp_path_factory.mktemp("base"), "bert", "", LEARNS)
+
+
+def predictions(model, rows, tmp_path):
+    return longconvert.predict(model, tiny.write_lines(tmp_path / "inputs.jsonl", rows)).records
+
+
+def test_a_label_beyond_the_sources_reach_is_learnt_and_beats_truncation(base, tmp_path, cli):
+    held, tuned = examples.labelled(30, seed=1), tmp_path / "tuned"
+    report = longconvert.train_classify(
+        base, tuned, examples.labelled(48), eval_data=held, **THOROUGH | {"max_steps": 90}
+    )
+    assert report.metrics["accuracy"] == 100
+    assert transformers.AutoConfig.from_pretrained(tuned).id2label == {0: "copper", 1: "forest", 2: "silver"}
+    flags = ["--data", tiny.write_lines(tmp_path / "held.jsonl", held), "--max-length", 64]
+    short = transformers.AutoModelForSequenceClassification.from_pretrained(tuned, longconvert={"max_length": 32})
+    flags += ["--baseline", tiny.save(short, tmp_path / "short")]
+    scores = cli("evaluate", "classify", tuned, *flags, "--json").json
+    truncated = scores["baseline"]["truncated"]
+    assert (scores["examples"], scores["accuracy"], scores["f1"]) == (30, 100, 100)
+    assert truncated["difference"] == pytest.approx(100 - truncated["accuracy"])
+    assert 30 < truncated["interval"][0] < truncated["difference"] < truncated["interval"][1]
+    assert "f1 by class" in cli("evaluate", "classify", tuned, *flags).out
+    records = predictions(tuned, held, tmp_path)
+    assert [record["label"] for record in records] == [row["label"] for row in held]
+    assert sum(records[0]["scores"].values()) == pytest.approx(1)
+
+
+def test_several_labels(base, tmp_path):
+    chance = random.Random(0)
+    labels = [[word for word in ("copper", "silver") if chance.random() < 0.5] for _ in range(48)]
+    rows = [{"text": " ".join([examples.filler(chance, 9), *own * 3]), "labels": own} for own in labels]
+    longconvert.train_classify(base, tmp_path / "tuned", rows, class_weights=True, **THOROUGH | {"max_steps": 90})
+    assert longconvert.evaluate_classify(tmp_path / "tuned", rows).micro_f1 == 100
+    assert [record["label"] for record in predictions(tmp_path / "tuned", rows, tmp_path)] == labels
+
+
+def test_regression_on_pairs(base, tmp_path):
+    values = {"copper": -1.5, "silver": 0.25, "forest": 2.0}
+    rows = [
+        {"sentence1": row["label"], "sentence2": "hill " * 50, "score": values[row["label"]]}
+        for row in examples.labelled()
+    ]
+    longconvert.train_classify(base, tmp_path / "tuned", rows, **THOROUGH | {"max_steps": 90})
+    report = longconvert.evaluate_classify(tmp_path / "tuned", rows)
+    assert (report.metric, report.mse < 0.1, report.pearson > 98) == ("mse", True, True)
+    records = predictions(tmp_path / "tuned", rows[:3], tmp_path)
+    assert [record["label"] for record in records] == pytest.approx(list(values.values()), abs=0.5)
+
+
+@pytest.mark.parametrize("lora", [False, True])
+@pytest.mark.parametrize(
+    ("labels", "replaced"), [(["a", "b"], True), (["x", "y", "z"], True), (["Silver", "Copper", "Forest"], False)]
+)
+def test_a_head_for_other_labels_is_replaced_and_any_head_trains(labels, replaced, lora, tmp_path, caplog):
+    model = tiny.checkpoint(tmp_path, "bert", "SequenceClassification", {"id2label": dict(enumerate(labels))})
+    longconvert.train_classify(model, tmp_path / "tuned", examples.labelled(4), lora=lora, **QUICK)
+    assert ("is replaced" in caplog.text) == replaced
+    before, after = (load_file(folder / "model.safetensors") for folder in (model, tmp_path / "tuned"))
+    change = (after["classifier.weight"][:2] - before["classifier.weight"][:2]).abs().max()
+    assert change > 0.1 if replaced else 0 < change < 0.01
+    assert not torch.equal(before["bert.pooler.dense.weight"], after["bert.pooler.dense.weight"])
+    names = list(transformers.AutoConfig.from_pretrained(tmp_path / "tuned").id2label.values())
+    assert names == (["copper", "forest", "silver"] if replaced else ["silver", "copper", "forest"])
+
+
+def test_class_weights_give_a_rare_class_its_share(base, tmp_path):
+    rows = [{"text": "hill", "label": "rare" if index == 0 else "common"} for index in range(8)]
+    for weights, expected in ((False, 1 / 8), (True, 1 / 2)):
+        longconvert.train_classify(
+            base, tmp_path / f"{weights}", rows, class_weights=weights, **THOROUGH | {"max_steps": 40}
+        )
+        scores = predictions(tmp_path / f"{weights}", rows[:1], tmp_path)[0]["scores"]
+        assert scores["rare"] == pytest.approx(expected, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("names", "head", "expected"),
+    [
+        (["neg", "pos"], ["POSITIVE", "NEGATIVE"], {"neg": 1, "pos": 0}),
+        (["0", "1"], ["NEGATIVE", "POSITIVE"], {"0": 0, "1": 1}),
+        (["1", "2"], ["2", "1", "0"], {"1": 1, "2": 0}),
+        (["cat", "dog"], ["LABEL_0", "LABEL_1"], {"cat": 0, "dog": 1}),
+        (["Not Mentioned"], ["entailment", "not_mentioned"], {"Not Mentioned": 1}),
+        (["cat", "dog"], ["NEGATIVE", "POSITIVE"], None),
+    ],
+)
+def test_labels_are_matched_with_a_heads(names, head, expected):
+    assert match_labels(names, head) == expected
+
+
+def test_other_labels_and_another_tasks_head_are_refused(tmp_path):
+    classifier = tiny.checkpoint(tmp_path / "a", "bert", "SequenceClassification", {"id2label": {0: "x", 1: "y"}})
+    with pytest.raises(ValueError, match=r"copper, forest, silver.*x, y"):
+        longconvert.evaluate_classify(classifier, examples.labelled())
+    with pytest.raises(ValueError, match="no trained classification head"):
+        longconvert.evaluate_classify(
+            tiny.checkpoint(tmp_path / "b", "bert", "TokenClassification"), examples.labelled()
+        )
+
+
+def test_scores_equal_scikit_learns():
+    chance = random.Random(0)
+    true, predicted = chance.choices(range(3), k=60), chance.choices(range(4), k=60)
+    pairs = zip(true, predicted, strict=True)
+    scores = summarize([Outcome(100.0 * (a == b), 1, 9, {"true": {a}, "predicted": {b}}) for a, b in pairs], "abcde")
+    expected = [reference.accuracy_score(true, predicted)]
+    expected += [reference.f1_score(true, predicted, average=way) for way in ("macro", "micro")]
+    assert [scores[name] / 100 for name in ("accuracy", "f1", "micro_f1")] == pytest.approx(expected)

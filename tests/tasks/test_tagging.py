@@ -1,0 +1,60 @@
+"""Tagging: words, windows and entity-level scores."""
+
+import examples
+import pytest
+import tiny
+import transformers
+from examples import LEARNS, THOROUGH
+from seqeval import metrics as reference
+
+import longconvert
+from longconvert.tasks.tagging.words import words_of
+from longconvert.tasks.windows import Windower
+
+TAGS = ["O", "B-PLACE", "I-PLACE", "B-TIME", "I-TIME"]
+
+
+def test_entities_are_learnt_and_found_in_a_document_of_many_windows(tmp_path):
+    base, tuned = tiny.checkpoint(tmp_path, "bert", "", LEARNS), tmp_path / "tuned"
+    options = THOROUGH | {"max_steps": 50, "max_length": 40}
+    report = longconvert.train_tag(base, tuned, examples.tagged(), eval_data=examples.tagged(4, seed=1), **options)
+    assert report.metrics["f1"] == 100
+    assert list(transformers.AutoConfig.from_pretrained(tuned).id2label.values()) == TAGS
+    text = "the hill of copper  castle\r\nstone winter " * 60
+    (tmp_path / "long.txt").write_bytes(text.encode())
+    records = longconvert.predict(tuned, tmp_path / "long.txt", max_length=40).records
+    assert [(record["label"], record["text"]) for record in records] == [
+        ("PLACE", "copper  castle"),
+        ("TIME", "winter"),
+    ] * 60
+    assert all(text[record["start"] : record["end"]] == record["text"] for record in records)
+    assert longconvert.predict(tuned, tmp_path / "long.txt", min_score=1).records == []
+
+
+def test_scores_equal_seqevals(tmp_path):
+    folder = tiny.checkpoint(tmp_path, "bert", "TokenClassification", {"id2label": dict(enumerate(TAGS))})
+    model, tokenizer = transformers.AutoModelForTokenClassification.from_pretrained(folder), tiny.tokenizer()
+    documents, predicted = examples.tagged(30), []
+    for document in documents:
+        document["tokens"][3] = "xyz"  # Three tokens.
+        inputs = tokenizer(document["tokens"], is_split_into_words=True, return_tensors="pt")
+        best = model(**inputs).logits[0].argmax(-1)
+        predicted.append([TAGS[best[inputs.word_to_tokens(word).start]] for word in range(len(document["tokens"]))])
+    report, true = (
+        longconvert.evaluate_tag(folder, documents, baseline=tmp_path / "source"),
+        [own["ner_tags"] for own in documents],
+    )
+    expected = [
+        100 * score(true, predicted)
+        for score in (reference.precision_score, reference.recall_score, reference.f1_score)
+    ]
+    assert [report.precision, report.recall, report.f1] == pytest.approx(expected)
+    assert report.recall > 1
+    assert report.baseline["truncated"].by_class[0]["support"] == report.by_class[0]["support"]
+
+
+@pytest.mark.parametrize("kind", ["wordpiece", "bpe", "sentencepiece"])
+def test_words_are_found_alike_under_every_tokenizer(kind):
+    text = "xyz, river 东京 (a1)"
+    words = words_of(Windower(tiny.tokenizer(kind), 64).tokenize(text))
+    assert [text[start:end] for start, end, _ in words] == ["xyz", ",", "river", "东", "京", "(", "a1", ")"]
