@@ -1,0 +1,56 @@
+"""The manual runs as written, with tiny models in the place of the Hub's, and its links lead somewhere."""
+
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+import tiny
+
+ROOT = Path(__file__).parents[1]
+SIZE = {"max_position_embeddings": 512}
+MODELS = {
+    "distilbert/distilbert-base-cased-distilled-squad": ("distilbert", "QuestionAnswering", SIZE),
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english": (
+        "distilbert",
+        "SequenceClassification",
+        SIZE | {"id2label": {0: "NEGATIVE", 1: "POSITIVE"}},
+    ),
+    "dslim/bert-base-NER": ("bert", "TokenClassification", SIZE),
+    "google/flan-t5-small": ("t5", "Seq2SeqLM", {}),
+    "sentence-transformers/all-MiniLM-L6-v2": ("bert", "", SIZE),
+    "distilbert/distilroberta-base": ("roberta", "MaskedLM", SIZE),
+}
+
+
+@pytest.mark.parametrize("page", ["tutorial", "tasks", "training", "predicting"])
+def test_a_page_runs_as_written(page, tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, commands = (ROOT / f"docs/{page}.md").read_text(encoding="utf-8"), 0
+    for name, (family, head, config) in MODELS.items():
+        if name in text:
+            tiny.save(tiny.source(family, head, **config), name)
+    shutil.copytree(ROOT / "docs/examples", "docs/examples")
+    for language, block in re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL):
+        if language == "python":
+            exec(block, {})
+        for line in block.replace("\\\n", "").splitlines() if language == "sh" else []:
+            commands += bool(cli(*shlex.split(line, comments=True)[1:]).out)
+    assert commands == len(re.findall("^longconvert ", text, re.MULTILINE))
+
+
+def test_the_api_reference_is_up_to_date():
+    script = runpy.run_path(str(ROOT / "scripts/api_reference.py"))
+    assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "run python scripts/api_reference.py"
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall("^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings], (name, anchor)
