@@ -161,6 +161,6 @@ def _from_folders(folder: Path, part: Part, encoding: str | None, notes: Tally) 
         except (ValueError, OSError) as error:
             notes.add("unreadable_files_left_out", str(error))
         else:
-            yield {"text": text, "pair": None, "where": str(file), "cell": above[0], "list": None}
+            yield {"text": text, "pair": None, "where": as_text(file), "cell": as_text(above[0]), "list": None}
     if empty:
         raise ValueError(f"{folder} has no labels: it needs a subfolder of documents for each class, or a table.")
