@@ -78,6 +78,7 @@ def quantize(model: PreTrainedModel) -> None:
     """In place. Layers that int8 harms stay in fp32, and the worst of the rest join them while the probe is off."""
     for attention in attention_modules(model):
         attention.merge_cloned_layers()
+        attention.sequences_apart = True
     layers, expected = repeated_layers(model), read_probe(model, seed=1)
     twins, errors = {}, {}
     for name, sample in _inputs_of(model, layers).items():

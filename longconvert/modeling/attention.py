@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,13 +13,21 @@ from transformers.integrations import is_deepspeed_zero3_enabled
 from .backend import AttentionInputs, Backend
 from .flex import FlexBackend
 from .kernel import Kernel, RelativeBias
-from .layout import Layout
+from .layout import FirstTokens, Layout
 from .oracle import OracleBackend
+from .packing import PackedLayout, packed
+from .plan import whole_sequence_tile
 from .projections import Projections, are_clones
 from .settings import Settings
 from .tiled import TiledBackend
+from .varlen import VarlenBackend
 
-BACKENDS: dict[str, Backend] = {"sdpa": TiledBackend(), "flex_attention": FlexBackend(), "oracle": OracleBackend()}
+BACKENDS: dict[str, Backend] = {
+    "sdpa": TiledBackend(),
+    "flex_attention": FlexBackend(),
+    "varlen": VarlenBackend(),
+    "oracle": OracleBackend(),
+}
 
 
 class SparseSelfAttention(nn.Module):
@@ -42,6 +51,8 @@ class SparseSelfAttention(nn.Module):
         super().__init__()
         self.config, self.layer_idx, self.overrides = config, layer_idx, Settings.given(settings)
         self.backend: Backend | None = None  # By default the one that `attn_implementation` names.
+        # Rounding to int8 magnifies the last bits of attention, so there they must not depend on the batch.
+        self.sequences_apart = False
         self.num_heads = config.num_attention_heads
         if not self.head_size_field and config.hidden_size % self.num_heads:
             raise ValueError(f"The hidden size {config.hidden_size} is not a multiple of the {self.num_heads} heads.")
@@ -83,18 +94,24 @@ class SparseSelfAttention(nn.Module):
     def attend(
         self,
         hidden: Tensor,
-        layout: Tensor | Layout | None,
+        layout: Tensor | Layout | FirstTokens | None,
         output_attentions: bool = False,
         relative: RelativeBias | None = None,
         layer: int | None = None,
         cache: Any = None,
     ) -> tuple[Tensor, Tensor | None]:
         """`forward`, with what some families add: a relative bias, the depth of a shared module, or a cache."""
-        if not isinstance(layout, Layout):
+        if isinstance(layout, FirstTokens):
+            return self._attend_first_tokens(layout), None
+        if isinstance(layout, Layout):
+            self.plan(layout)
+        else:
             layout = Layout(_checked_mask(layout, hidden), self.settings)
-        settings = layout.settings
+        settings, local = layout.settings, self.project(hidden, cache)
         inputs = AttentionInputs(
-            Projections(hidden, self.project(hidden, cache), self._layers(""), self.global_layers(settings)),
+            Projections(
+                hidden, local, self._layers(""), self.global_layers(settings), (self.num_heads, self.head_size)
+            ),
             layout,
             Kernel(self.scaling, self.dropout.p if self.training else 0.0, settings.random_bias, relative),
             layer=self.layer_idx if layer is None else layer,
@@ -103,9 +120,40 @@ class SparseSelfAttention(nn.Module):
             # Under ZeRO-3 every process must call the same modules, whether or not it has global tokens.
             may_learn=self.training or torch.is_grad_enabled() or is_deepspeed_zero3_enabled(),
         )
-        backend = self.backend or BACKENDS.get(getattr(self.config, "_attn_implementation", ""), BACKENDS["sdpa"])
-        output = backend.attend(inputs).reshape(*hidden.shape[:2], -1)
-        return output, backend.weights(inputs) if output_attentions else None
+        backend = self._backend()
+        if isinstance(layout, PackedLayout):
+            output = _attend_parts(backend, inputs, layout, hidden[0], *local)
+        elif self.sequences_apart and isinstance(apart := packed(layout, apart=True), PackedLayout):
+            tokens = (states[apart.index] for states in (hidden.flatten(0, 1), *local))
+            output = apart.unpack(_attend_parts(backend, inputs, apart, *tokens)[None])
+        else:
+            output = backend.attend(inputs)
+        return output.reshape(*hidden.shape[:2], -1), backend.weights(inputs) if output_attentions else None
+
+    @torch.compiler.disable
+    def plan(self, layout: Layout) -> None:
+        """Plan for this layer and all others, unless that is done."""
+        if not layout.planned:
+            for own in [part.layout for part in layout.parts] if isinstance(layout, PackedLayout) else [layout]:
+                self._backend().plan(own, self.config.num_hidden_layers, self.num_heads, self.tile_size)
+            layout.planned = True
+
+    def _backend(self) -> Backend:
+        return self.backend or BACKENDS.get(getattr(self.config, "_attn_implementation", ""), BACKENDS["sdpa"])
+
+    def _attend_first_tokens(self, given: FirstTokens) -> Tensor:
+        """(batch, 1, hidden size). Where the projections can be folded, no other token is projected."""
+        layout, hidden = given
+        layers, batches = self.global_layers(layout.settings) or self._layers(""), [(layout, hidden)]
+        if self.sequences_apart and isinstance(apart := packed(layout, apart=True), PackedLayout):
+            batches = [(part.layout, tokens[None]) for part, tokens in apart.split(apart.pack(hidden)[0])]
+        outputs = [
+            Projections(states, (), (), layers, (self.num_heads, self.head_size)).attend_globally(
+                own, whole_sequence_tile(own, own.first_columns[:, None]), Kernel(self.scaling)
+            )
+            for own, states in batches
+        ]
+        return torch.cat(outputs).reshape(layout.batch, 1, -1)
 
     def project(self, hidden: Tensor, cache: Any = None) -> tuple[Tensor, ...]:
         """The local query, key and value, each (batch * tokens, heads, head size)."""
@@ -131,6 +179,15 @@ class SparseSelfAttention(nn.Module):
         if layers and all(map(are_clones, self._layers(""), layers)):
             for name in self.projection_names:
                 setattr(self, f"{name}_global", getattr(self, name))
+
+
+def _attend_parts(backend: Backend, inputs: AttentionInputs, layout: PackedLayout, *tokens: Tensor) -> Tensor:
+    """Attention for packed hidden states, queries, keys and values."""
+    outputs = []
+    for part, hidden, *local in layout.split(*tokens):
+        own = replace(inputs.projections, hidden=hidden.unflatten(0, part.layout.mask.shape), local=tuple(local))
+        outputs.append(part.collect(backend.attend(replace(inputs, projections=own, layout=part.layout))))
+    return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
 
 
 def _checked_mask(mask: Tensor | None, hidden: Tensor) -> Tensor:

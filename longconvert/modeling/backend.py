@@ -27,6 +27,9 @@ class AttentionInputs:
 
 
 class Backend(Protocol):
+    def plan(self, layout: Layout, layers: int, heads: int, tile_size: int) -> None:
+        """Once for each forward pass: whatever has to read from the device, so that `attend` need not."""
+
     def attend(self, inputs: AttentionInputs) -> Tensor:
         """The output, (batch * tokens, heads, head size), which is zero on padding."""
 

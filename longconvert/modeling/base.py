@@ -45,6 +45,12 @@ class LongPreTrainedModel(PreTrainedModel):
         rule = "none" if settings.causal else cls.global_rules[settings.global_tokens]
         return "ends" if rule == "pair" and not settings.global_pairs else rule
 
+    def get_correct_attn_implementation(self, requested_attention: str | None, *args: Any, **kwargs: Any) -> str:
+        """Transformers does not know `varlen`, so a stock decoder could not run under that name."""
+        if requested_attention == "varlen" and not self.config.is_encoder_decoder:
+            return requested_attention
+        return super().get_correct_attn_implementation(requested_attention, *args, **kwargs)
+
     def current_settings(self) -> Settings:
         settings = self.config.current_settings()
         if self.config.is_encoder_decoder and settings.max_length != self.built_length:  # It sizes their table.

@@ -62,7 +62,7 @@ def _connections(tiles: Tiles, tokens: int) -> tuple[Tensor, Tensor, Tensor]:
     """The query, the key and the kind of each connection."""
     allowed = tiles.allowed & (tiles.queries < tokens)[..., None]
     tile, query, key = allowed.nonzero(as_tuple=True)
-    drawn = torch.zeros_like(tile) if tiles.is_random is None else tiles.is_random[tile, query, key]
+    drawn = torch.zeros_like(tile) if tiles.is_random is None else tiles.is_random.expand_as(allowed)[tile, query, key]
     return tiles.queries[tile, query], tiles.keys[tile, key], (SEEN + drawn).to(torch.int8)
 
 

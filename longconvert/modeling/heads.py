@@ -14,6 +14,9 @@ from transformers.modeling_outputs import MultipleChoiceModelOutput
 from transformers.utils import can_return_tuple
 
 from .base import LongPreTrainedModel, refuse_prefix
+from .layers import is_watched
+
+PADDING_LOGIT = -1e4  # Below any real token's, and still finite when two are added in float16.
 
 
 class LongHead(LongPreTrainedModel):
@@ -29,6 +32,11 @@ class LongHead(LongPreTrainedModel):
         options = {"add_pooling_layer": False} if getattr(self.base_model, "pooler", True) is None else {}
         setattr(self, self.base_model_prefix, self.base_class(config, **options))
         self.post_init()
+
+    def shortcuts(self) -> dict[str, bool]:
+        """For the base model. In training the last layer runs whole, so that all its weights get a gradient."""
+        inference = not (self.training or torch.is_grad_enabled() or torch.compiler.is_compiling())
+        return {"first_token_only": True} if self.reads_pooler and inference and not is_watched(self.children()) else {}
 
 
 class LongLabelledHead(LongHead):
@@ -48,7 +56,9 @@ class LongLabelledHead(LongHead):
         refuse_prefix(kwargs.get("past_key_values"), kwargs.get("cache"))
         mask = self.signed_mask(input_ids, inputs_embeds, attention_mask, global_attention_mask)
         inputs = _given(token_type_ids=token_type_ids, position_ids=position_ids, inputs_embeds=inputs_embeds)
-        return super().forward(input_ids=input_ids, attention_mask=mask, labels=labels, **inputs, **kwargs)
+        return super().forward(
+            input_ids=input_ids, attention_mask=mask, labels=labels, **inputs, **self.shortcuts(), **kwargs
+        )
 
 
 class LongSequenceHead(LongLabelledHead):
@@ -77,9 +87,11 @@ class LongQuestionHead(LongHead):
         mask = self.signed_mask(input_ids, inputs_embeds, attention_mask, global_attention_mask)
         inputs = _given(token_type_ids=token_type_ids, position_ids=position_ids, inputs_embeds=inputs_embeds)
         output = super().forward(input_ids=input_ids, attention_mask=mask, return_dict=True, **inputs, **kwargs)
+        real = mask[:, 0, 0].to(output.start_logits.device) >= 0
+        for name in ("start_logits", "end_logits"):
+            output[name] = torch.where(real, output[name], PADDING_LOGIT)
         if start_positions is None or end_positions is None:
             return output
-        real = mask[:, 0, 0] >= 0
         start_loss = span_loss(output.start_logits, start_positions, real)
         return replace(output, loss=(start_loss + span_loss(output.end_logits, end_positions, real)) / 2)
 
@@ -111,7 +123,7 @@ class LongChoiceHead(LongHead):
             for tensor in (input_ids, attention_mask, token_type_ids, position_ids, global_attention_mask)
         )
         mask = self.signed_mask(ids, embeds, mask, marked)
-        output = self.base_model(ids, mask, types, places, embeds, return_dict=True, **kwargs)
+        output = self.base_model(ids, mask, types, places, embeds, return_dict=True, **self.shortcuts(), **kwargs)
         tokens = input_ids if input_ids is not None else inputs_embeds
         assert tokens is not None
         logits = self.score(output).view(-1, tokens.shape[1])

@@ -1,6 +1,6 @@
 """The stack of layers, and the layers of the families that are laid out as BERT is."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -12,22 +12,60 @@ from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttenti
 
 from .attention import SparseSelfAttention
 from .dropout import Dropout
-from .layout import Layout, make_layout
+from .layout import FirstTokens, Layout, make_layout
+from .packing import packed
 from .projections import is_plain_linear
 
 FEED_FORWARD_TOKENS = 1024
+# These libraries' hooks gather weights, or record outputs only when those are asked for.
+INCURIOUS = ("transformers.", "torch.distributed.", "deepspeed.")
+
+
+def is_watched(modules: Iterable[nn.Module]) -> bool:
+    """Whether someone's hook may look at the states inside these modules, and expect them to have the usual shape."""
+    return any(
+        not getattr(hook, "__module__", "").startswith(INCURIOUS)
+        for outer in modules
+        for module in outer.modules()
+        for hooks in (module._forward_hooks, module._forward_pre_hooks, module._backward_hooks)
+        for hook in hooks.values()
+    )
 
 
 class LongStack:
-    """Takes the place of a stock encoder's layers. It makes the layout, which each layer gets in the mask's place."""
+    """Takes the place of a stock encoder's layers. It makes the layout, which each layer gets in the mask's place.
+
+    The layers run on the batch without its padding, unless their own outputs are asked for.
+    """
 
     config: PreTrainedConfig
+    modules: Callable[..., Iterator[nn.Module]]
+    children: Callable[..., Iterator[nn.Module]]
+    unpacks_hidden_states = False  # Whether `run_layers` collects the layers' outputs itself, and unpacks them.
 
-    def forward(self, hidden_states: Tensor, attention_mask: Tensor, **kwargs: Any) -> Any:
+    def forward(
+        self, hidden_states: Tensor, attention_mask: Tensor, first_token_only: bool = False, **kwargs: Any
+    ) -> Any:
+        """`first_token_only` permits an output of just each sequence's first token, (batch, 1, hidden size)."""
+        recorded = ["output_attentions"] + ["output_hidden_states"] * (not self.unpacks_hidden_states)
+        asked = (getattr(self.config, name) if kwargs.get(name) is None else kwargs[name] for name in recorded)
+        usual_shapes = torch.compiler.is_compiling() or any(flag is not None and flag is not False for flag in asked)
+        attention = next(module for module in self.modules() if isinstance(module, SparseSelfAttention))
         layout = make_layout(attention_mask, self.config)
-        output = self.run_layers(hidden_states, layout, **kwargs)
-        output.last_hidden_state = layout.with_first_token_in_front(output.last_hidden_state)
+        if not usual_shapes and (layout.padded or attention.sequences_apart) and not is_watched(self.children()):
+            layout = packed(layout, attention.sequences_apart)
+        attention.plan(layout)
+
+        hidden = layout.pack(hidden_states)
+        if first_token_only and not usual_shapes and (output := self.run_first_tokens(hidden, layout)) is not None:
+            return output
+        output = self.run_layers(hidden, layout, **kwargs)
+        output.last_hidden_state = layout.as_output(layout.unpack(output.last_hidden_state))
         return output
+
+    def run_first_tokens(self, hidden: Tensor, layout: Layout) -> Any:
+        """Like `run_layers`, with only the first tokens in the last layer. None where that cannot be done."""
+        return None
 
     def run_layers(self, hidden: Tensor, layout: Layout, **kwargs: Any) -> Any:
         raise NotImplementedError
@@ -44,6 +82,17 @@ class PlainStack(LongStack, nn.Module):
         for layer in self.layer:
             hidden = layer(hidden, layout, output_attentions=kwargs.get("output_attentions", False))
         return BaseModelOutputWithPastAndCrossAttentions(last_hidden_state=hidden)
+
+    def run_first_tokens(self, hidden: Tensor, layout: Layout) -> Any:
+        settings = layout.settings
+        if settings.causal or settings.attention == "linear" or not all(own.first_is_global for own in layout.extents):
+            return None
+        *layers, last = self.layer
+        for layer in layers:
+            hidden = layer(hidden, layout)
+        hidden = layout.unpack(hidden)
+        first = last(layout.first_tokens(hidden), FirstTokens(layout, hidden))
+        return BaseModelOutputWithPastAndCrossAttentions(last_hidden_state=first)
 
 
 class LongBertStyleLayer:

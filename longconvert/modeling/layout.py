@@ -1,13 +1,16 @@
 """The layout of a batch: what every layer needs to know about it, worked out once for each forward pass."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
-from .patterns import NO_KEY, Pattern, largest
+from .patterns import NO_KEY, largest
 from .settings import Settings
+
+Kept = TypeVar("Kept")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,20 @@ class Tiles:
         return Tiles(self.queries[part], self.keys[part], self.allowed[part], is_random)
 
 
+class Extent(NamedTuple):
+    """One sequence's sizes, as plain numbers, so that using them never waits for the device."""
+
+    start: int  # The column of its first real token.
+    length: int  # From there to its last.
+    tokens: int  # Its real tokens: fewer than `length` if padding lies within.
+    global_count: int
+    first_is_global: int
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + self.length)
+
+
 class Layout:
     """The sequences of a batch, their global tokens, and the plan of their attention.
 
@@ -50,27 +67,66 @@ class Layout:
         self.real, self.is_global = mask >= 0, mask > 0
         self.count = self.real.sum(1)
         self.start, self.length = real_span(self.real)
-        self.padded = self.exporting or not bool(self.real.all())
-        self.has_globals = self.exporting or bool(self.is_global.any())
-        self.global_columns = first_true(self.is_global, largest(self.is_global.sum(1)))
-        self.plan: dict[Pattern, list[Tiles]] = {}  # Filled by the first layer that follows each pattern.
+        self.kept: dict[Hashable, Any] = {}
+        self.planned = False
+        global_counts = self.is_global.sum(1)
+        self.extents: list[Extent] = []  # An exported graph has none.
+        if not self.exporting:
+            first_is_global = self.is_global.gather(1, self.first_columns[:, None])[:, 0]
+            sizes = torch.stack([self.start, self.length, self.count, global_counts, first_is_global], dim=1)
+            self.extents = [Extent(*own) for own in sizes.tolist()]
+        self.padded = self.exporting or any(extent.tokens < self.width for extent in self.extents)
+        self.has_globals = self.exporting or any(extent.global_count for extent in self.extents)
+        most = largest(global_counts) if self.exporting else max(1, *(own.global_count for own in self.extents))
+        self.global_columns = first_true(self.is_global, most)
+
+    @property
+    def first_columns(self) -> Tensor:
+        return self.start.clamp(max=self.width - 1)
+
+    def keep(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
+        """What `make` gives, worked out once and shared by all layers."""
+        if key not in self.kept:
+            self.kept[key] = make()
+        return self.kept[key]
 
     def to(self, device: torch.device | str | int, **options: Any) -> "Layout":
         """Accelerate calls this to hand a layout to a layer on another device."""
         mask = self.mask.to(device, **options)
-        return self if mask is self.mask else Layout(mask, self.settings, self.past)
+        return self if mask is self.mask else self.keep(mask.device, lambda: self.moved(mask))
+
+    def moved(self, mask: Tensor) -> "Layout":
+        return Layout(mask, self.settings, self.past)
+
+    def pack(self, hidden: Tensor) -> Tensor:
+        """(batch, tokens, hidden size) as the layers take it with this layout. See `PackedLayout`."""
+        return hidden
+
+    def unpack(self, hidden: Tensor) -> Tensor:
+        return hidden
 
     def by_sequence(self, tokens: Tensor) -> Tensor:
         """(batch * tokens, heads, head size) as (batch, heads, tokens, head size)."""
         return tokens.view(self.batch, self.width, *tokens.shape[1:]).transpose(1, 2)
 
-    def with_first_token_in_front(self, hidden: Tensor) -> Tensor:
-        """Poolers and classifiers read column 0, so where that is padding it gets the first real token's state."""
+    def first_tokens(self, hidden: Tensor) -> Tensor:
+        """The state of each sequence's first real token: (batch, 1, hidden size)."""
+        return hidden.gather(1, self.first_columns.to(hidden.device)[:, None, None].expand(-1, 1, hidden.shape[2]))
+
+    def as_output(self, hidden: Tensor) -> Tensor:
+        """Zero on padding. But poolers read column 0, so where that is padding it gets the first real token's state."""
         if not self.padded:
             return hidden
-        start = self.start.clamp(max=self.width - 1).to(hidden.device)
-        first = hidden.gather(1, start[:, None, None].expand(-1, 1, hidden.shape[2]))
-        return torch.where(torch.arange(hidden.shape[1], device=hidden.device)[:, None] == 0, first, hidden)
+        hidden = torch.where(self.real.to(hidden.device)[..., None], hidden, 0)
+        is_front = torch.arange(hidden.shape[1], device=hidden.device)[:, None] == 0
+        return torch.where(is_front, self.first_tokens(hidden), hidden)
+
+
+class FirstTokens(NamedTuple):
+    """Takes the layout's place for a layer that is given only each sequence's first token, which is global."""
+
+    layout: Layout
+    hidden: Tensor  # The states of all tokens, (batch, tokens, hidden size).
 
 
 @torch.compiler.disable  # A layout depends on the mask's values.

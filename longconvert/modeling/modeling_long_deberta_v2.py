@@ -76,6 +76,8 @@ class LongDebertaV2Embeddings(stock.DebertaV2Embeddings):
 
 
 class LongDebertaV2Encoder(LongStack, stock.DebertaV2Encoder):
+    unpacks_hidden_states = True
+
     def __init__(self, config: LongDebertaV2Config) -> None:
         super().__init__(config)
         self.config = config
@@ -94,15 +96,15 @@ class LongDebertaV2Encoder(LongStack, stock.DebertaV2Encoder):
 
     def run_layers(self, hidden: Tensor, layout: Layout, **kwargs: Any) -> BaseModelOutput:
         buckets, embeddings = torch.tensor(self.buckets, device=hidden.device), self.get_rel_embedding()
-        states, maps, with_maps = [hidden], [], kwargs.get("output_attentions", False)
+        states, maps, with_maps = [layout.unpack(hidden)], [], kwargs.get("output_attentions", False)
         for index, layer in enumerate(self.layer):
-            output, weights = layer(states[-1], layout, None, buckets, embeddings, with_maps)
+            hidden, weights = layer(hidden, layout, None, buckets, embeddings, with_maps)
             if index == 0 and self.conv is not None:
-                output = self.conv(hidden, output, layout.real.long())
-            states.append(output)
+                hidden = layout.pack(self.conv(states[0], layout.unpack(hidden), layout.real.long()))
+            states.append(layout.unpack(hidden))
             maps.append(weights)
-        states[-1] = layout.with_first_token_in_front(states[-1])  # The stock model takes its output from these.
-        return BaseModelOutput(states[-1], tuple(states), tuple(maps) if with_maps else None)
+        states[-1] = layout.as_output(states[-1])  # The stock model takes its output from these.
+        return BaseModelOutput(hidden, tuple(states), tuple(maps) if with_maps else None)
 
 
 class LongDebertaV2Model(LongEncoder, stock.DebertaV2Model):

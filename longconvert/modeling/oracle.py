@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .backend import AttentionInputs
+from .layout import Layout
 from .patterns import head_pattern
 from .projections import KEY, QUERY, VALUE
 from .settings import Settings
@@ -30,6 +31,9 @@ def dense_offsets(settings: Settings, layer: int, head: int, mask: Tensor) -> Te
 
 class OracleBackend:
     """Knows neither dropout nor a cache."""
+
+    def plan(self, layout: Layout, layers: int, heads: int, tile_size: int) -> None:
+        """It reads the mask wherever it needs to."""
 
     def attend(self, inputs: AttentionInputs) -> Tensor:
         output = torch.zeros_like(inputs.projections.local[QUERY]).unflatten(0, inputs.layout.mask.shape)

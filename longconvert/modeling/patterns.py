@@ -4,8 +4,9 @@ Positions count from a sequence's first real token, and `length` is its own leng
 depend on the input, so they are the plan's business and not a pattern's.
 """
 
+import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -21,13 +22,22 @@ class Pattern(ABC):
         """Queries this far apart share most of their keys, so a tile is made of them."""
         return 1
 
+    @property
+    def block(self) -> int:
+        """Queries in one aligned block of this size see the same keys. 0 if all do."""
+        return 1
+
+    def in_layer(self, layer: int | Tensor) -> "Pattern":
+        """The same pattern with another layer's random draws. A tensor of layers broadcasts like the queries."""
+        return self
+
     @abstractmethod
     def allows(self, query: Tensor, key: Tensor, length: Tensor) -> Tensor:
         """Whether `query` sees `key`. Pointwise, and broadcasting."""
 
     @abstractmethod
     def candidates(self, queries: Tensor, length: Tensor, stride: int) -> Tensor:
-        """For tiles of queries (batch, tiles, size), every key that any of them sees: (batch, tiles, keys).
+        """For tiles of queries (tiles, size), every key that any of them sees: (tiles, keys).
 
         Repeats and positions outside the sequence are harmless.
         """
@@ -51,6 +61,10 @@ class Prefix(Pattern):
     """Every query sees the first `size` tokens."""
 
     size: int
+
+    @property
+    def block(self) -> int:
+        return 0
 
     def allows(self, query: Tensor, key: Tensor, length: Tensor) -> Tensor:
         return (key < self.size) & (query >= 0)
@@ -97,6 +111,10 @@ class BlockWindow(Pattern):
     size: int
     reach: int
 
+    @property
+    def block(self) -> int:
+        return self.size
+
     def _bounds(self, query: Tensor) -> tuple[Tensor, Tensor]:
         block = query // self.size
         return (block - self.reach) * self.size, (block + self.reach + 1) * self.size
@@ -123,7 +141,14 @@ class RandomBlocks(Pattern):
     reach: int
     count: int
     seed: int
-    layer: int
+    layer: int | Tensor
+
+    @property
+    def block(self) -> int:
+        return self.size
+
+    def in_layer(self, layer: int | Tensor) -> Pattern:
+        return replace(self, layer=layer)
 
     def draw(self, block: Tensor, slot: int, length: Tensor) -> Tensor:
         """The key block of a query block's `slot`, or NO_KEY where the text has too few blocks."""
@@ -159,6 +184,13 @@ class Union(Pattern):
     @property
     def stride(self) -> int:
         return max(self.first.stride, self.second.stride)
+
+    @property
+    def block(self) -> int:
+        return math.gcd(self.first.block, self.second.block)
+
+    def in_layer(self, layer: int | Tensor) -> Pattern:
+        return Union(self.first.in_layer(layer), self.second.in_layer(layer))
 
     def allows(self, query: Tensor, key: Tensor, length: Tensor) -> Tensor:
         return self.first.allows(query, key, length) | self.second.allows(query, key, length)

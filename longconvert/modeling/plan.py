@@ -1,5 +1,7 @@
 """Plans attention: cuts a batch into tiles that together hold every connection of a pattern."""
 
+from collections import defaultdict
+
 import torch
 from torch import Tensor
 
@@ -7,19 +9,39 @@ from .layout import Layout, Tiles, first_true
 from .patterns import NO_KEY, Pattern, largest
 
 
-def local_tiles(layout: Layout, patterns: list[Pattern], size: int) -> list[list[Tiles]]:
-    """For each pattern, the tiles of all local queries. Consecutive layers with equal patterns share them."""
-    layout.plan = {
-        pattern: layout.plan.get(pattern) or _short_sequences(layout) + _long_sequences(layout, pattern, size)
-        for pattern in patterns
-    }
-    return list(layout.plan.values())
+def local_tiles(layout: Layout, pattern: Pattern, size: int) -> list[Tiles]:
+    """The tiles of all local queries. Layers with equal patterns share them."""
+    return short_tiles(layout) + layout.keep((pattern, size), lambda: _long_sequences(layout, pattern, size))
+
+
+def plan_layers(layout: Layout, patterns: list[tuple[int, Pattern]], size: int) -> None:
+    """Make the tiles of some layers' patterns ahead, since that reads from the device and a layer should not.
+
+    Patterns that differ only in their random blocks are planned together, where their masks are small.
+    """
+    alike: dict[Pattern, dict[Pattern, int]] = defaultdict(dict)
+    for layer, pattern in patterns:
+        alike[pattern.in_layer(0)][pattern] = layer
+    for common, layers in alike.items():
+        if len(layers) > 1 and _has_one_mask_a_tile(layout, common, size) and not layout.exporting:
+            for tiles in _long_sequences(layout, common, size, list(layers.values())):
+                for pattern, own in zip(layers, tiles.split(len(tiles.keys) // len(layers)), strict=True):
+                    layout.kept[pattern, size] = [own]
+        for pattern in layers:
+            local_tiles(layout, pattern, size)
+
+
+def short_tiles(layout: Layout) -> list[Tiles]:
+    return layout.keep("short", lambda: _short_sequences(layout))
 
 
 def global_tile(layout: Layout) -> Tiles:
-    """One tile for each sequence, of its global queries and all its tokens."""
-    sequences = _arange(layout, layout.batch)[:, None]
-    columns, keys = layout.global_columns, _arange(layout, layout.width)
+    return layout.keep("global", lambda: whole_sequence_tile(layout, layout.global_columns))
+
+
+def whole_sequence_tile(layout: Layout, columns: Tensor) -> Tiles:
+    """One tile for each sequence, of the queries in some columns and all its tokens."""
+    sequences, keys = _arange(layout, layout.batch)[:, None], _arange(layout, layout.width)
     wanted = columns >= layout.past
     allowed = (layout.real | (layout.count == 0)[:, None])[:, None]
     if layout.settings.causal:
@@ -32,7 +54,7 @@ def _short_sequences(layout: Layout) -> list[Tiles]:
     if not layout.settings.dense_up_to:
         return []
     short = (layout.count > 0) & (layout.count <= layout.settings.dense_up_to)
-    if not (layout.exporting or short.any()):
+    if not (layout.exporting or any(0 < own.tokens <= layout.settings.dense_up_to for own in layout.extents)):
         return []
     sequences = _arange(layout, layout.batch)
     sequences = (sequences if layout.exporting else sequences[short])[:, None]
@@ -43,38 +65,47 @@ def _short_sequences(layout: Layout) -> list[Tiles]:
     return [Tiles(_query_index(layout, sequences, columns, wanted), sequences * layout.width + columns, allowed)]
 
 
-def _long_sequences(layout: Layout, pattern: Pattern, size: int) -> list[Tiles]:
-    settings = layout.settings
-    long = layout.count > settings.dense_up_to
-    if not (layout.exporting or long.any()):
-        return []
-    start, length = layout.start[:, None, None], layout.length[:, None, None]
-    queries = _query_positions(layout, size, pattern.stride) + (layout.past - start).clamp(min=0)  # (batch, tiles, Q)
-    global_keys = (layout.global_columns[:, None] - start).expand(-1, queries.shape[1], -1)
-    keys = torch.cat([pattern.candidates(queries, length, pattern.stride), global_keys], dim=-1)
+def _has_one_mask_a_tile(layout: Layout, pattern: Pattern, size: int) -> bool:
+    return pattern.block % size == 0 and not layout.settings.causal
 
+
+def _long_sequences(layout: Layout, pattern: Pattern, size: int, layers: list[int] | None = None) -> list[Tiles]:
+    """With `layers`, the tiles of each of them in turn, as one set."""
+    settings = layout.settings
+    if not (layout.exporting or any(extent.tokens > settings.dense_up_to for extent in layout.extents)):
+        return []
+    queries = _query_positions(layout, size, pattern.stride) + (layout.past - layout.start).clamp(min=0)[:, None, None]
     sequences = _arange(layout, layout.batch)[:, None].expand(-1, queries.shape[1]).flatten()
-    queries, keys = queries.flatten(0, 1), keys.flatten(0, 1)
+    queries, long = queries.flatten(0, 1), layout.count > settings.dense_up_to
     wanted = _at(layout, layout.real & ~layout.is_global & long[:, None], sequences, queries)
     if not layout.exporting:
-        needed = wanted.any(1)
-        if not needed.any():
+        needed = wanted.any(1).nonzero()[:, 0]
+        if not len(needed):
             return []
-        sequences, queries, keys, wanted = sequences[needed], queries[needed], keys[needed], wanted[needed]
+        if layers:
+            layer = needed.new_tensor(layers).repeat_interleave(len(needed))[:, None]
+            needed, pattern = needed.repeat(len(layers)), pattern.in_layer(layer)
+        sequences, queries, wanted = sequences[needed], queries[needed], wanted[needed]
+
+    start, length = layout.start[sequences][:, None], layout.length[sequences][:, None]
+    global_keys = layout.global_columns[sequences] - start
+    keys = torch.cat([pattern.candidates(queries, length, pattern.stride), global_keys], dim=-1)
     usable = _at(layout, layout.real, sequences, keys)
     keys = _distinct(layout, keys, usable & (keys <= queries[:, -1:]) if settings.causal else usable)
 
-    query, key, length = queries[:, :, None], keys[:, None, :], layout.length[sequences][:, None, None]
+    pattern = pattern.in_layer(layer[..., None]) if layers else pattern
+    one_mask = _has_one_mask_a_tile(layout, pattern, size)
+    query, key, length = queries[:, : 1 if one_mask else None, None], keys[:, None, :], length[..., None]
     is_global = _at(layout, layout.is_global, sequences, keys)[:, None]
     allowed = (pattern.allows(query, key, length) | is_global) & (key >= 0)
     if settings.causal:
         allowed = allowed & (key <= query)
     is_random = pattern.is_random(query, key, length) if settings.random_bias else None
-    sequences, start = sequences[:, None], layout.start[sequences][:, None]
+    sequences = sequences[:, None]
     tiles = Tiles(
         queries=_query_index(layout, sequences, queries + start, wanted),
         keys=sequences * layout.width + (keys + start).clamp(0, layout.width - 1),
-        allowed=allowed | ~wanted[..., None],
+        allowed=allowed | ~(wanted.any(1, keepdim=True) if one_mask else wanted)[..., None],
         is_random=None if is_random is None else is_random & ~is_global,
     )
     return [tiles]

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from .dropout import dropout
 from .kernel import Kernel, gather_queries
-from .layout import Tiles
+from .layout import Layout, Tiles
 
 QUERY, KEY, VALUE = range(3)
 
@@ -20,23 +20,38 @@ class Projections:
     local: tuple[Tensor, ...]  # Query, key and value, each (batch * tokens, heads, head size).
     local_layers: tuple[nn.Module, ...]
     global_layers: tuple[nn.Module, ...]  # Empty where global tokens share the local projections.
+    head_shape: tuple[int, int]  # The heads and their size.
 
     def global_states(self, which: int) -> Tensor:
         """Every token's global query, key or value, shaped like the local ones."""
         if not self.global_layers:
             return self.local[which]
-        return self.global_layers[which](self.hidden).reshape(self.local[which].shape)
+        return self.global_layers[which](self.hidden).reshape(-1, *self.head_shape)
 
     def global_queries(self, tile: Tiles) -> Tensor:
         """The queries of the global tokens alone: (batch, heads, global tokens, head size)."""
         if not self.global_layers:
             return gather_queries(self.local[QUERY], tile)
         states = gather_queries(self.hidden.flatten(0, 1)[:, None], tile)[:, 0]
-        return self.global_layers[QUERY](states).unflatten(-1, self.local[QUERY].shape[1:]).transpose(1, 2)
+        return self.global_layers[QUERY](states).unflatten(-1, self.head_shape).transpose(1, 2)
 
     def global_layers_are_clones(self) -> bool:
         """Whether the global keys and values equal the local ones, as they do until training."""
         return all(are_clones(self.local_layers[which], self.global_layers[which]) for which in (KEY, VALUE))
+
+    def attend_globally(self, layout: Layout, tile: Tiles, kernel: Kernel, as_local: bool = False) -> Tensor:
+        """The outputs of a tile of global tokens: (batch, heads, global tokens, head size).
+
+        `as_local` says that the global keys and values are known to be the local ones.
+        """
+        query = self.global_queries(tile)
+        if as_local:
+            keys, values = self.local[KEY:]
+        elif not (layout.exporting or kernel.relative) and self.can_fold(query):
+            return self.attend_folded(query, tile, kernel)
+        else:
+            keys, values = self.global_states(KEY), self.global_states(VALUE)
+        return kernel(query, layout.by_sequence(keys), layout.by_sequence(values), tile)
 
     def can_fold(self, query: Tensor) -> bool:
         """Folding costs less than projecting while there are fewer queries than a head has dimensions."""

@@ -8,11 +8,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from .backend import AttentionInputs
+from .band import attend_band, runs_band
 from .kernel import Kernel, attend_tiles, gather, gather_queries, groups, scatter
-from .layout import Tiles
+from .layout import Layout, Tiles
 from .linear import linear_attention, linear_weights
-from .patterns import Pattern, layer_patterns
-from .plan import global_tile, local_tiles
+from .patterns import Pattern, Window, layer_patterns
+from .plan import global_tile, local_tiles, plan_layers
 from .projections import KEY, VALUE
 
 
@@ -22,28 +23,53 @@ class HeadGroup:
 
     heads: list[int]
     pattern: Pattern
-    tile_sets: list[Tiles]
     projected: tuple[Tensor, ...]  # Their query, key and value.
     kernel: Kernel
+    layout: Layout
+    tile_size: int
+
+    @property
+    def tile_sets(self) -> list[Tiles]:
+        return local_tiles(self.layout, self.pattern, self.tile_size)
 
 
 class TiledBackend:
+    def plan(self, layout: Layout, layers: int, heads: int, tile_size: int) -> None:
+        if layout.exporting or layout.settings.attention == "linear" or _is_dense(layout):
+            return
+        patterns = [(layer, own) for layer in range(layers) for own in layer_patterns(layout.settings, layer, heads)]
+        plan_layers(layout, [(layer, own) for layer, own in patterns if not runs_band(layout, own)], tile_size)
+
     def attend(self, inputs: AttentionInputs) -> Tensor:
         layout = inputs.layout
         if layout.settings.attention == "linear":
             query, key, value = map(layout.by_sequence, inputs.projections.local)
             return linear_attention(query, key, value, layout.real).transpose(1, 2).flatten(0, 1)
-        output = self._local_queries(inputs)
+        if _is_dense(layout) and not inputs.kernel.relative and inputs.kernel.is_fused(inputs.projections.hidden):
+            output = _full_attention(inputs)
+            if not inputs.projections.global_layers:  # Global tokens have then attended as all others did.
+                return output
+            output = functional.pad(output, (0, 0, 0, 0, 0, 1))
+        else:
+            output = self._local_queries(inputs)
         # Unused global projections still join the graph, since DistributedDataParallel waits for every gradient.
         if layout.has_globals or (inputs.projections.global_layers and inputs.may_learn):
             tile = global_tile(layout)
-            scatter(output, tile, _global_queries(inputs, tile))
+            as_local = _shares_local_states(inputs)
+            scatter(output, tile, inputs.projections.attend_globally(layout, tile, inputs.kernel, as_local))
         return output[:-1]
 
     def attend_group(self, inputs: AttentionInputs, group: HeadGroup) -> Tensor:
         """The local queries of some heads, with a spare token at the end. Another back end may override just this."""
         query, key, value = group.projected
-        return attend_tiles(query, key, value, group.tile_sets, group.kernel)
+        pattern, kernel = group.pattern, group.kernel
+        if (
+            isinstance(pattern, Window)
+            and runs_band(inputs.layout, pattern)
+            and not (kernel.relative or kernel.dropout)
+        ):
+            return attend_band(query, key, value, inputs.layout, pattern.reach, kernel)
+        return attend_tiles(query, key, value, group.tile_sets, kernel)
 
     def weights(self, inputs: AttentionInputs) -> Tensor:
         hidden, width = inputs.projections.hidden, inputs.layout.width
@@ -54,18 +80,27 @@ class TiledBackend:
         return weights[:-1].unflatten(0, hidden.shape[:2]).permute(0, 3, 1, 2)
 
     def _local_queries(self, inputs: AttentionInputs) -> Tensor:
-        layout, settings = inputs.layout, inputs.layout.settings
-        plain = not (layout.exporting or inputs.kernel.relative or settings.causal)
-        plain = plain and inputs.kernel.is_fused(inputs.projections.hidden)
-        if plain and (settings.attention == "full" or layout.width <= settings.dense_up_to):
-            return _full_attention(inputs)
         outputs, order = [], []
         for group in _head_groups(inputs):
             order += group.heads
             outputs.append(self.attend_group(inputs, group))
         if len(outputs) == 1:
             return outputs[0]
-        return torch.cat(outputs, dim=1)[:, [order.index(head) for head in range(inputs.heads)]]
+        return _pick(torch.cat(outputs, dim=1), [order.index(head) for head in range(inputs.heads)], dim=1)
+
+
+def _pick(tensor: Tensor, heads: list[int], dim: int) -> Tensor:
+    """Some heads. Indexing with the list would copy it to the device, and wait for that."""
+    each = tensor.unbind(dim)
+    return torch.stack([each[head] for head in heads], dim)
+
+
+def _is_dense(layout: Layout) -> bool:
+    """Whether every token of every sequence sees all of that sequence."""
+    settings = layout.settings
+    if layout.exporting or settings.causal:
+        return False
+    return settings.attention == "full" or layout.width <= settings.dense_up_to
 
 
 def _full_attention(inputs: AttentionInputs) -> Tensor:
@@ -75,32 +110,17 @@ def _full_attention(inputs: AttentionInputs) -> Tensor:
     allowed = (layout.real | (layout.count == 0)[:, None])[:, None, None] if layout.padded else None
     output = functional.scaled_dot_product_attention(query, key, value, allowed, kernel.dropout, scale=kernel.scale)
     output = output.transpose(1, 2) * layout.real[..., None, None] if layout.padded else output.transpose(1, 2)
-    return functional.pad(output.flatten(0, 1), (0, 0, 0, 0, 0, 1))
+    return output.flatten(0, 1)
 
 
 def _head_groups(inputs: AttentionInputs) -> Iterator[HeadGroup]:
     kernel, projected = inputs.kernel, inputs.projections.local
     patterns = layer_patterns(inputs.layout.settings, inputs.layer, inputs.heads)
-    tiles = local_tiles(inputs.layout, list(patterns), inputs.tile_size)
-    for (pattern, heads), tile_sets in zip(patterns.items(), tiles, strict=True):
-        if len(patterns) == 1:
-            yield HeadGroup(heads, pattern, tile_sets, projected, kernel)
-        else:
-            own = kernel.with_tables([table[heads] for table in kernel.tables])
-            yield HeadGroup(heads, pattern, tile_sets, tuple(tokens[:, heads] for tokens in projected), own)
-
-
-def _global_queries(inputs: AttentionInputs, tile: Tiles) -> Tensor:
-    """The outputs of the global tokens: (batch, heads, global tokens, head size)."""
-    projections, layout, kernel = inputs.projections, inputs.layout, inputs.kernel
-    query = projections.global_queries(tile)
-    if _shares_local_states(inputs):
-        keys, values = projections.local[KEY:]
-    elif not (layout.exporting or kernel.relative) and projections.can_fold(query):
-        return projections.attend_folded(query, tile, kernel)
-    else:
-        keys, values = projections.global_states(KEY), projections.global_states(VALUE)
-    return kernel(query, layout.by_sequence(keys), layout.by_sequence(values), tile)
+    for pattern, heads in patterns.items():
+        if len(patterns) > 1:
+            kernel = inputs.kernel.with_tables([_pick(table, heads, dim=0) for table in inputs.kernel.tables])
+            projected = tuple(_pick(tokens, heads, dim=1) for tokens in inputs.projections.local)
+        yield HeadGroup(heads, pattern, projected, kernel, inputs.layout, inputs.tile_size)
 
 
 def _shares_local_states(inputs: AttentionInputs) -> bool:

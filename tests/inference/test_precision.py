@@ -41,6 +41,27 @@ def test_the_copy_is_close_and_the_model_untouched(family, name):
     assert error(output, run(model.eval(), inputs)) < (1e-5 if name == "fp32" else 0.1)
 
 
+@torch.no_grad()
+@pytest.mark.parametrize(
+    ("family", "head", "settings"),
+    [
+        ("bert", "QuestionAnswering", {}),
+        ("bert", "SequenceClassification", {}),
+        ("roberta", "", {"attention": "bigbird", "block_size": 8}),
+        *((family, "", {}) for family in ("distilbert", "albert", "mpnet", "deberta-v2/v3", "bart", "gpt2")),
+    ],
+)
+def test_in_int8_a_sequence_depends_on_itself_alone(family, head, settings):
+    """One level more or less in any layer would show as a difference of about 0.01."""
+    fast = optimize(tiny.unlike(tiny.convert(tiny.source(family, head), **settings)), "int8")
+    fast = fast.get_encoder() if fast.config.is_encoder_decoder else fast
+    for left in (False, True):
+        inputs = tiny.batch([200, 20, 131, 9, 200], left)
+        together = fast(**inputs)[0]
+        for own, ids, real in zip(together, inputs["input_ids"], inputs["attention_mask"] > 0, strict=True):
+            close(own[real] if len(own) == len(real) else own, fast(ids[real][None])[0][0], 1e-5)
+
+
 @pytest.mark.parametrize("head", tiny.HEADS)
 @pytest.mark.parametrize("converted", [False, True])
 def test_every_head_of_a_stock_or_converted_model(head, converted):

@@ -82,7 +82,7 @@ def test_losses_and_layouts_follow_a_device_map():
 
     layout = make_layout(torch.tensor([[-1, 1, 0]])[:, None, None], model.config)
     assert send_to_device(layout, "cpu") is layout
-    assert layout.with_first_token_in_front(torch.zeros(1, 3, 4, device="meta")).device.type == "meta"
+    assert layout.as_output(torch.zeros(1, 3, 4, device="meta")).device.type == "meta"
 
 
 def shard(model, calls):
@@ -105,12 +105,12 @@ def shard(model, calls):
 
 @pytest.mark.parametrize("training", [False, True])
 def test_under_zero_3_weights_are_read_only_by_their_modules_and_alike_on_every_input(training, monkeypatch):
-    model = tiny.unlike(tiny.convert(tiny.source("bert", "TokenClassification"))).train(training)
+    source = tiny.source("bert", "TokenClassification", hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
+    model = tiny.unlike(tiny.convert(source)).train(training)
     long, short = tiny.batch([150, 70]), tiny.batch([20])
     short["global_attention_mask"] = torch.zeros(1, 20)
 
     def step(inputs):
-        torch.manual_seed(0)
         with torch.set_grad_enabled(training):
             output = run(model, inputs)
         return output, training and torch.autograd.grad(output.sum(), model.bert.embeddings.LayerNorm.weight)
