@@ -9,7 +9,7 @@ from ..verification.checks import Check, conclude
 from .onnx import export_onnx
 from .stock import export_stock
 
-EXPORTERS = {"transformers": export_stock, "onnx": export_onnx}
+PRECISIONS = {"transformers": ("fp32",), "onnx": ("fp32", "int8")}  # Of each form.
 
 
 class ExportReport(Report):
@@ -18,6 +18,7 @@ class ExportReport(Report):
     model: str
     output: str
     to: str
+    precision: str
     architecture: str | None = None
     inputs: list[str] | None = None
     outputs: list[str] | None = None
@@ -26,7 +27,13 @@ class ExportReport(Report):
 
 
 def export(
-    model: PathLike, output: PathLike, to: str, *, overwrite: bool = False, revision: str | None = None
+    model: PathLike,
+    output: PathLike,
+    to: str,
+    *,
+    precision: str = "fp32",
+    overwrite: bool = False,
+    revision: str | None = None,
 ) -> ExportReport:
     """Write a converted checkpoint in another form, check it against the original, and return a report.
 
@@ -35,18 +42,21 @@ def export(
         output: The folder to write. It appears only once it is complete and has passed its check.
         to: `transformers` for a stock `longformer`, `big_bird`, `led` or `longt5` checkpoint, or `onnx` for
             `model.onnx`.
+        precision: `fp32`, or for ONNX `int8`, which is smaller and faster and differs a little.
         overwrite: Replace a folder that holds anything.
         revision: The revision of `model` on the Hub.
 
     The report's `notes` state each way in which the export behaves differently.
     """
-    if to not in EXPORTERS:
-        raise ValueError(f"A model is exported to {' or '.join(EXPORTERS)}; got {to!r}.")
+    if to not in PRECISIONS:
+        raise ValueError(f"A model is exported to {' or '.join(PRECISIONS)}; got {to!r}.")
+    if precision not in PRECISIONS[to]:
+        raise ValueError(f"An export to {to} is in {' or '.join(PRECISIONS[to])}; got {precision!r}.")
     target, source = check_output(output, overwrite, [model]), Checkpoint(model, revision)
     source.require_converted()
     with staged(target, overwrite) as folder:
         write_side_files(source, folder, source.config.longconvert["max_length"])
-        report = EXPORTERS[to](source, folder)
+        report = export_onnx(source, folder, precision) if to == "onnx" else export_stock(source, folder)
         conclude(f"The export of {model}", report["checks"])
         write_export_card(folder, target.name, source, report)
-    return ExportReport(model=str(model), output=str(output), to=to, **report)
+    return ExportReport(model=str(model), output=str(output), to=to, precision=precision, **report)

@@ -13,10 +13,13 @@ from ..checkpoints import Checkpoint, quiet
 from ..extras import require
 from ..families.family import Kind
 from ..families.table import family_of
+from ..inference.quantizing import MODEL_LIMIT
+from ..modeling.attention import attention_modules
 from ..modeling.config import PaddingPositionConfig
 from ..modeling.settings import Settings
 from ..verification.checks import Check, measured
 from ..verification.probes import difference, for_head, probe
+from .onnx_int8 import traceable_int8, write_out_functions
 
 OPSET = 18
 SINGLE_FILE_BYTES = 1_900_000_000  # One ONNX file holds at most 2 GB.
@@ -35,13 +38,15 @@ class _Positional(nn.Module):
         return {name: value for name, value in output.items() if isinstance(value, Tensor)}
 
 
-def export_onnx(source: Checkpoint, folder: Path) -> dict[str, Any]:
+def export_onnx(source: Checkpoint, folder: Path, precision: str = "fp32") -> dict[str, Any]:
     config = source.config
     if config.is_encoder_decoder:
         raise ValueError("An encoder-decoder is not exported to ONNX; BART can go --to transformers.")
     require("onnx")
     auto_name = family_of(config.model_type).auto_name(config.architectures)
     model = source.load_whole()
+    for attention in attention_modules(model):
+        attention.merge_cloned_layers()
     names = ["input_ids", "attention_mask", "global_attention_mask"] + ["token_type_ids"] * _uses_token_types(source)
     wrapped, settings = _Positional(model, names).eval(), Settings.from_saved(config.longconvert)
 
@@ -53,18 +58,20 @@ def export_onnx(source: Checkpoint, folder: Path) -> dict[str, Any]:
             logging.getLogger(name).setLevel(logging.ERROR)
         outputs = list(wrapped(example))
         program = torch.onnx.export(
-            wrapped,
+            _Positional(traceable_int8(model), names).eval() if precision == "int8" else wrapped,
             (example,),
             input_names=names,
             output_names=outputs,
             dynamic_shapes=([dict(enumerate(axes))] * len(names),),
             opset_version=OPSET,
             dynamo=True,
+            optimize=False,
             verbose=False,
         )
     assert program is not None
-    for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # Stack traces, with the paths of this machine.
+    if precision == "int8":
+        write_out_functions(program.model)
+    _tidy(program.model)
     size = sum(parameter.nbytes for parameter in model.parameters())
     program.save(folder / "model.onnx", external_data=size > SINGLE_FILE_BYTES)
     config.to_json_file(folder / "config.json")
@@ -73,8 +80,25 @@ def export_onnx(source: Checkpoint, folder: Path) -> dict[str, Any]:
         "tokens, under a QA or multiple-choice head the question too, and under a classifier the shorter text of a "
         "pair."
     ]
-    checks = _check(folder / "model.onnx", wrapped, settings, auto_name)
+    checks = _check(folder / "model.onnx", wrapped, settings, auto_name, precision)
     return {"inputs": names, "outputs": outputs, "checks": checks, "notes": notes}
+
+
+def _tidy(model: Any) -> None:
+    """The cheap part of the exporter's optimizer. The rest takes seconds a layer, and runtimes do it on loading."""
+    from onnx_ir.passes import common
+
+    for step in (
+        common.InlinePass(),
+        common.RemoveUnusedNodesPass(),
+        common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+        common.DeduplicateInitializersPass(),
+        common.CommonSubexpressionEliminationPass(),
+        common.OutputFixPass(),
+        common.NameFixPass(),
+        common.ClearMetadataAndDocStringPass(),  # Stack traces, with the paths of this machine.
+    ):
+        step(model)
 
 
 def _uses_token_types(source: Checkpoint) -> bool:
@@ -95,7 +119,7 @@ def _inputs(config: Any, auto_name: str, names: list[str], lengths: list[int], e
     return [for_head(inputs, config, auto_name)[name] for name in names]
 
 
-def _check(path: Path, wrapped: _Positional, settings: Settings, auto_name: str) -> list[Check]:
+def _check(path: Path, wrapped: _Positional, settings: Settings, auto_name: str, precision: str) -> list[Check]:
     """Run shapes unlike the exported example's in ONNX Runtime."""
     import onnxruntime
 
@@ -107,7 +131,21 @@ def _check(path: Path, wrapped: _Positional, settings: Settings, auto_name: str)
         with torch.no_grad():
             expected = wrapped(inputs)
         results = session.run(None, {name: tensor.numpy() for name, tensor in zip(wrapped.names, inputs, strict=True)})
-        value = difference(dict(zip(expected, map(torch.from_numpy, results), strict=True)), expected, inputs[1])
+        outputs = dict(zip(expected, map(torch.from_numpy, results), strict=True))
         detail = f"ONNX Runtime against PyTorch at {' and '.join(map(str, lengths))} tokens"
-        checks.append(measured("onnx", detail, value))
+        if precision == "int8":
+            value = _typical_difference(outputs, expected, inputs[1])
+            checks.append(measured("onnx", f"{detail}, int8 against fp32 on average", value, MODEL_LIMIT))
+        else:
+            checks.append(measured("onnx", detail, difference(outputs, expected, inputs[1])))
     return checks
+
+
+def _typical_difference(outputs: dict[str, Tensor], expected: dict[str, Tensor], attention_mask: Tensor) -> float:
+    """As `difference`, by root mean squares: rounding to int8 moves a few values far, and that does no harm."""
+    shares = []
+    for name, reference in expected.items():
+        real = attention_mask > 0 if reference.shape[:2] == attention_mask.shape else ...
+        error, size = (values[real].square().mean().sqrt() for values in (outputs[name] - reference, reference))
+        shares.append(error / size.clamp(min=1))
+    return float(torch.stack(shares).max())

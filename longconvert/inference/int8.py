@@ -9,12 +9,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 TRAILER = 8  # torch's quantizer ends each token with its scale and its minimum, as two float32.
+LIMIT_WITHOUT_VNNI = 63
 TOKENS_PER_THREAD = 256  # So many at a time stay in a core's caches from one step to the next.
 
 
 def runs_int8(device: torch.device) -> bool:
     on_x86 = platform.machine().lower() in ("x86_64", "amd64")
     return device.type == "cpu" and on_x86 and torch.backends.mkldnn.is_available()
+
+
+def check_int8(device: torch.device) -> None:
+    if not runs_int8(device):
+        raise ValueError(f"int8 needs an x86 CPU, which this {device.type} device is not. Choose another precision.")
 
 
 def _pack(weight: Tensor) -> Tensor:
@@ -33,7 +39,7 @@ def weight_limit() -> int:
     """The largest weight that this CPU sums exactly. Without VNNI, pairs of products must fit in 16 bits."""
     tokens, weight = torch.full((64, 64), 255, dtype=torch.uint8), torch.full((64, 64), 127, dtype=torch.int8)
     sums = _product(tokens, _pack(weight), torch.ones(64), torch.zeros(64, dtype=torch.long))
-    return 127 if (sums == 64 * 255 * 127).all() else 63
+    return 127 if (sums == 64 * 255 * 127).all() else LIMIT_WITHOUT_VNNI
 
 
 class Int8Linear(nn.Module):
@@ -46,6 +52,7 @@ class Int8Linear(nn.Module):
         weight: (outputs, inputs).
         bias: (outputs,), or None.
         sample: Typical inputs, (tokens, inputs).
+        limit: The largest integer weight. By default the largest that this CPU takes.
     """
 
     weight: Tensor
@@ -56,7 +63,7 @@ class Int8Linear(nn.Module):
     narrowing: Tensor
     shift: Tensor
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, sample: Tensor) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, sample: Tensor, limit: int | None = None) -> None:
         super().__init__()
         self.out_features, self.in_features = weight.shape
         # The wide middle of a feed-forward block has no such channels, and there the extra step would cost most.
@@ -65,7 +72,7 @@ class Int8Linear(nn.Module):
         mean, spread = sample.mean(0), sample.std(0, correction=0)
         widths = (spread / spread.median().clamp(min=1e-12)).clamp(1, 1e4).sqrt()
         widened = weight * widths
-        scales = widened.abs().amax(1).clamp(min=1e-12) / weight_limit()
+        scales = widened.abs().amax(1).clamp(min=1e-12) / (limit or weight_limit())
         levels = (widened / scales[:, None]).round()
         buffers = {
             "weight": functional.pad(levels, (0, TRAILER)).to(torch.int8),

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 from transformers import PreTrainedModel
 
-from .int8 import Int8Linear, runs_int8
+from .int8 import Int8Linear, check_int8, runs_int8
 from .quantizing import quantize, read_probe, relative_error, repeated_layers, warn_if_off, weight_of
 
 logger = logging.getLogger("longconvert")
@@ -41,8 +41,8 @@ def optimize(model: PreTrainedModel, precision: str = "auto") -> PreTrainedModel
         if precision in ("auto", present):
             return model
         raise ValueError(f"This model is already optimized to {present}; optimize the original to get {precision}.")
-    if precision == "int8" and not runs_int8(model.device):
-        raise ValueError(f"int8 runs on an x86 CPU, which {model.device} is not. Use precision auto, bf16 or fp32.")
+    if precision == "int8":
+        check_int8(model.device)
     if precision == "auto":
         precision = _fastest(model)
 

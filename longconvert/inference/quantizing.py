@@ -68,13 +68,13 @@ def _inputs_of(model: PreTrainedModel, layers: dict[str, nn.Module]) -> dict[str
     return {name: torch.cat(seen[layer]) for name, layer in layers.items() if layer in seen}
 
 
-def _replace(model: nn.Module, replacements: dict[nn.Module, nn.Module]) -> None:
+def replace_modules(model: nn.Module, replacements: dict[nn.Module, nn.Module]) -> None:
     for name, module in list(model.named_modules(remove_duplicate=False)):
         if module in replacements:
             model.set_submodule(name, replacements[module])
 
 
-def quantize(model: PreTrainedModel) -> None:
+def quantize(model: PreTrainedModel, weight_limit: int | None = None) -> None:
     """In place. Layers that int8 harms stay in fp32, and the worst of the rest join them while the probe is off."""
     for attention in attention_modules(model):
         attention.merge_cloned_layers()
@@ -83,15 +83,15 @@ def quantize(model: PreTrainedModel) -> None:
     twins, errors = {}, {}
     for name, sample in _inputs_of(model, layers).items():
         layer = layers[name]
-        twins[layer] = Int8Linear(weight_of(layer), getattr(layer, "bias", None), sample)
+        twins[layer] = Int8Linear(weight_of(layer), getattr(layer, "bias", None), sample, weight_limit)
         errors[layer] = relative_error(twins[layer](sample), layer(sample))
     chosen = sorted((layer for layer in twins if errors[layer] <= LAYER_LIMIT), key=errors.__getitem__)
-    _replace(model, {layer: twins[layer] for layer in chosen})
+    replace_modules(model, {layer: twins[layer] for layer in chosen})
 
     step = max(1, len(twins) // 8)
     while (error := relative_error(read_probe(model, seed=1), expected)) > MODEL_LIMIT and len(chosen) > len(twins) / 2:
         chosen, worst = chosen[:-step], chosen[-step:]
-        _replace(model, {twins[layer]: layer for layer in worst})
+        replace_modules(model, {twins[layer]: layer for layer in worst})
     if len(chosen) < len(twins):
         logger.info("%d of %d layers stay in fp32, since int8 harms them", len(twins) - len(chosen), len(twins))
     warn_if_off("int8", error)

@@ -29,6 +29,10 @@ class Tiles:
     def split(self, size: int) -> list["Tiles"]:
         return [self._slice(slice(first, first + size)) for first in range(0, len(self.keys), size)]
 
+    def in_equal_parts(self, count: int) -> list["Tiles"]:
+        fields = (own.unflatten(0, (count, -1)).unbind() for own in vars(self).values() if own is not None)
+        return [Tiles(*own) for own in zip(*fields, strict=True)]
+
     def _slice(self, part: slice) -> "Tiles":
         is_random = None if self.is_random is None else self.is_random[part]
         return Tiles(self.queries[part], self.keys[part], self.allowed[part], is_random)

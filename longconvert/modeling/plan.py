@@ -23,9 +23,9 @@ def plan_layers(layout: Layout, patterns: list[tuple[int, Pattern]], size: int) 
     for layer, pattern in patterns:
         alike[pattern.in_layer(0)][pattern] = layer
     for common, layers in alike.items():
-        if len(layers) > 1 and _has_one_mask_a_tile(layout, common, size) and not layout.exporting:
+        if len(layers) > 1 and _has_one_mask_a_tile(layout, common, size):
             for tiles in _long_sequences(layout, common, size, list(layers.values())):
-                for pattern, own in zip(layers, tiles.split(len(tiles.keys) // len(layers)), strict=True):
+                for pattern, own in zip(layers, tiles.in_equal_parts(len(layers)), strict=True):
                     layout.kept[pattern, size] = [own]
         for pattern in layers:
             local_tiles(layout, pattern, size)
@@ -82,10 +82,11 @@ def _long_sequences(layout: Layout, pattern: Pattern, size: int, layers: list[in
         needed = wanted.any(1).nonzero()[:, 0]
         if not len(needed):
             return []
-        if layers:
-            layer = needed.new_tensor(layers).repeat_interleave(len(needed))[:, None]
-            needed, pattern = needed.repeat(len(layers)), pattern.in_layer(layer)
         sequences, queries, wanted = sequences[needed], queries[needed], wanted[needed]
+    if layers:
+        layer = torch.tensor(layers, device=queries.device)[:, None].expand(-1, queries.shape[0]).reshape(-1, 1)
+        sequences, queries, wanted = (torch.cat([own] * len(layers)) for own in (sequences, queries, wanted))
+        pattern = pattern.in_layer(layer)
 
     start, length = layout.start[sequences][:, None], layout.length[sequences][:, None]
     global_keys = layout.global_columns[sequences] - start

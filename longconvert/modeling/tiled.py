@@ -35,7 +35,7 @@ class HeadGroup:
 
 class TiledBackend:
     def plan(self, layout: Layout, layers: int, heads: int, tile_size: int) -> None:
-        if layout.exporting or layout.settings.attention == "linear" or _is_dense(layout):
+        if layout.settings.attention == "linear" or _is_dense(layout):
             return
         patterns = [(layer, own) for layer in range(layers) for own in layer_patterns(layout.settings, layer, heads)]
         plan_layers(layout, [(layer, own) for layer, own in patterns if not runs_band(layout, own)], tile_size)
