@@ -21,15 +21,17 @@ from .masks import default_globals
 from .seq2seq import recording
 
 PADDING = -1
+# These heads are fine-tuned on short inputs. In passages of 1,024, bart-large-mnli hardly tells one topic from another.
+PASSAGE_TOKENS = 256
 # With any of these, the caller decides what the decoder reads, and the stock head runs.
 DECODER_INPUTS = ("decoder_input_ids", "decoder_inputs_embeds", "decoder_attention_mask", "encoder_outputs")
 
 
-def passages(real: Tensor, repeated: Tensor, size: int) -> list[Tensor]:
-    """The columns of one sequence, in as few passages of up to `size` as can each hold the `repeated` ones."""
-    if real.sum() <= size:
+def passages(real: Tensor, repeated: Tensor, limit: int) -> list[Tensor]:
+    """The columns of one sequence: whole if they are within `limit`, or in passages that each hold the `repeated`."""
+    if real.sum() <= limit:
         return [real.nonzero()[:, 0]]
-    columns = repeated.nonzero()[:, 0]
+    columns, size = repeated.nonzero()[:, 0], min(limit, PASSAGE_TOKENS)
     if len(columns) > size // 2:  # The text needs room too. The special tokens are at either end.
         columns = torch.cat([columns[: size // 4], columns[len(columns) - size // 4 :]])
     text = real.index_fill(0, columns, False).nonzero()[:, 0]
