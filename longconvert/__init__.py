@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .families import registration
 from .functions import evaluate_function, train_function
-from .tasks.table import TRAINABLE
+from .tasks.table import EVALUABLE, TRAINABLE
 
 if TYPE_CHECKING:
     from .benchmarking.run import benchmark as benchmark
@@ -51,7 +51,7 @@ _MODULES = {
     "qa_metrics": "tasks.qa.metrics",
     "SparseSelfAttention": "modeling.attention",
 }
-_TASK_FUNCTIONS = {own.__name__: own for spec in TRAINABLE for own in (train_function(spec), evaluate_function(spec))}
+_TASK_FUNCTIONS = {own.__name__: own for own in (*map(train_function, TRAINABLE), *map(evaluate_function, EVALUABLE))}
 
 __all__ = [*_MODULES, *_TASK_FUNCTIONS]
 

@@ -3,13 +3,13 @@
 import logging
 import random
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from statistics import fmean
 from typing import Any
 
 import torch
-from transformers import PreTrainedModel
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from .checkpoints import Checkpoint, choose_device
 from .conversion.config import long_config
@@ -25,9 +25,12 @@ from .conversion.settings import (
 from .conversion.weights import convert_tensors
 from .data.records import label
 from .data.splits import choose_split
+from .families.table import family_of
 from .folders import PathLike
 from .modeling.settings import Settings
-from .tasks.table import task_of
+from .tasks.spec import TaskSpec
+from .tasks.table import TASKS, task_of
+from .tasks.task import Task
 
 logger = logging.getLogger("longconvert")
 
@@ -80,10 +83,9 @@ def choose_settings(
         raise ValueError(f"The time for calibration must be a positive number of seconds; got {seconds}.")
     deadline = time.monotonic() + seconds
     fixed = Settings.given(settings)
-    default, spec = resolve_settings(source.config, fixed, tensors), task_of(source)
-    task = spec.load()(spec, source, spec.options(subset=subset), default.max_length)
-    splits = [split] if split else CALIBRATION_SPLITS
-    trials = [trial for length, trial in task.loss_trials(data, splits) if length > default.dense_up_to]
+    default, splits = resolve_settings(source.config, fixed, tensors), [split] if split else CALIBRATION_SPLITS
+    task, every_trial = _trials(source, data, splits, subset, default.max_length)
+    trials = [trial for length, trial in every_trial if length > default.dense_up_to]
     if not trials:
         raise ValueError(f"{data} has nothing longer than {default.dense_up_to} tokens, where settings would matter.")
     random.Random(0).shuffle(trials)
@@ -91,9 +93,8 @@ def choose_settings(
     kept = [*fixed, *TABLE_SETTINGS, "skip_late_rows"] if previous_settings(source.config) else list(fixed)
     changes = candidates(default, source_length_of(source.config), kept, task.has_question)
     changes = [change for change in changes if _is_possible(source, fixed | change, tensors)]
-    tensors = {name: value.float() if value.is_floating_point() else value for name, value in tensors.items()}
 
-    models = cache(lambda index: _model(source, tensors, fixed | changes[index]))
+    models = _Candidates(source, tensors, [fixed | change for change in changes])
     losses = _losses(trials, models, len(changes), deadline)
     scores: list[dict[str, Any]] = [
         {"settings": change, "loss": fmean(own)} for change, own in zip(changes, losses, strict=True) if own
@@ -134,7 +135,48 @@ def _is_possible(source: Checkpoint, settings: dict[str, Any], tensors: Mapping[
     return True
 
 
-def _model(source: Checkpoint, tensors: dict[str, torch.Tensor], settings: dict[str, Any]) -> PreTrainedModel:
-    """A candidate. All share the source's tensors."""
-    config = long_config(source.config, resolve_settings(source.config, settings, tensors), source.tokenizer)
-    return assemble(config, convert_tensors(tensors, source.config, config)[0], torch.float32).to(choose_device(None))
+def _trials(
+    source: Checkpoint, data: PathLike, splits: Sequence[str], subset: str | None, length: int
+) -> tuple[Task, list[tuple[int, Trial]]]:
+    """Losses on the data's labels or, if it has none that the head can use, against the source over chunks."""
+
+    def task_for(spec: TaskSpec) -> Task:
+        return spec.load()(spec, source, spec.options(subset=subset), length)
+
+    try:
+        return (task := task_for(task_of(source))), task.loss_trials(data, splits)
+    except ValueError as no_labels:
+        try:
+            trials = (task := task_for(TASKS["distill"])).loss_trials(data, splits)
+        except ValueError as error:
+            raise no_labels from error
+        logger.warning("%s Calibrating without labels, by agreement with the source over chunks.", no_labels)
+        return task, trials
+
+
+class _Candidates:
+    """One model that takes each candidate's settings and position embeddings in turn."""
+
+    def __init__(self, source: Checkpoint, tensors: Mapping[str, torch.Tensor], settings: list[dict[str, Any]]) -> None:
+        self.source, self.settings = source, settings
+        self.tensors = {name: own.float() if own.is_floating_point() else own for name, own in tensors.items()}
+        self.model = assemble(*self._converted(0), torch.float32).to(choose_device(None))
+        self.table_name = family_of(source.config.model_type).position_table
+        self._parts = cache(self._own_parts)
+
+    def _converted(self, index: int) -> tuple[PreTrainedConfig, dict[str, torch.Tensor]]:
+        source = self.source
+        settings = resolve_settings(source.config, self.settings[index], self.tensors)
+        config = long_config(source.config, settings, source.tokenizer)
+        return config, convert_tensors(self.tensors, source.config, config)[0]
+
+    def _own_parts(self, index: int) -> tuple[dict[str, Any], list[torch.Tensor]]:
+        config, tensors = self._converted(index)
+        tables = [own for name, own in tensors.items() if self.table_name and name.endswith(self.table_name)]
+        return config.longconvert, tables
+
+    def __call__(self, index: int) -> PreTrainedModel:
+        self.model.config.longconvert, tables = self._parts(index)
+        for table in tables:  # There is one, or with relative positions none.
+            self.model.base_model.get_parameter(self.table_name).data = table.to(self.model.device)
+        return self.model

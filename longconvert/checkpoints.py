@@ -128,6 +128,15 @@ class Checkpoint:
             return [self.folder / shard for shard in shards]
         raise FileNotFoundError(f"{self.name} has no weights file (model.safetensors or pytorch_model.bin).")
 
+    def recorded_source(self) -> "Checkpoint | None":
+        """What `convert` made this checkpoint from, unless it has been trained since or that has gone."""
+        path = self.folder / REPORT_FILE
+        recorded = read_json(path) if path.is_file() else {}
+        if "source_id" in recorded:
+            return Checkpoint(recorded["source_id"], recorded.get("source_revision"))
+        folder = self.folder.resolve() / recorded["source_folder"] if "source_folder" in recorded else None
+        return Checkpoint(folder) if folder and (folder / "config.json").is_file() else None
+
     def digest(self) -> str:
         """Tells one model, with its settings, from another, wherever it is kept."""
         digest = hashlib.blake2b(digest_size=16)

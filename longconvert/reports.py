@@ -30,6 +30,10 @@ class Report(dict[str, Any]):
         for name in self._types:
             setattr(self, name, values[name])
 
+    @classmethod
+    def names(cls) -> list[str]:
+        return list(cls._types)
+
     def __getattr__(self, name: str) -> Any:
         if name not in self._types:
             raise AttributeError(f"{type(self).__name__} has no field {name!r}.")

@@ -66,6 +66,7 @@ TASKS = {
     "summarize": (summaries, "bart", "Seq2SeqLM"),
     "embed": (searches, "bert", ""),
     "mlm": (texts, "roberta", "MaskedLM"),
+    "distill": (texts, "roberta", "TokenClassification"),
     "lm": (texts, "gpt2", "CausalLM"),
 }
 

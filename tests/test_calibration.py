@@ -57,3 +57,16 @@ def test_the_other_heads_are_calibrated_on_their_own_data(task, family, head, la
     record = longconvert.convert(source, tmp_path / "long", max_length=128, window=8, calibrate=data).calibration
     assert record["examples"] == 3
     assert len({candidate["loss"] for candidate in record["candidates"]}) > 2
+
+
+@pytest.mark.parametrize("head", ["", "TokenClassification", "QuestionAnswering"])
+def test_without_labels_calibration_seeks_agreement_with_the_source(head, tmp_path, caplog):
+    source = tiny.save(tiny.source("bert", head), tmp_path / "source")
+    data = tiny.write_lines(tmp_path / "data.jsonl", [row | {"question": "where?"} for row in examples.texts(3)])
+    record = longconvert.convert(source, tmp_path / "long", max_length=128, calibrate=data).calibration
+    assert (record["metric"], record["examples"], "without labels" in caplog.text) == ("disagreement", 3, True)
+    # The one model that took each candidate's settings in turn scored as that candidate's own conversion does.
+    last = record["candidates"][-1 if head == "QuestionAnswering" else -2]
+    options = {"max_length": 128, "calibrate": data, **last["settings"]}
+    alone = longconvert.convert(source, tmp_path / "last", **options).calibration["candidates"][0]
+    assert alone["loss"] == pytest.approx(last["loss"]) != record["candidates"][0]["loss"]

@@ -11,7 +11,7 @@ from ..inference.options import predict_options
 from ..options import offered
 from ..tasks.options import InferenceOptions
 from ..tasks.spec import TaskSpec
-from ..tasks.table import TASKS, TRAINABLE
+from ..tasks.table import EVALUABLE, TASKS, TRAINABLE
 from . import options as flag
 from . import output as show
 from .options import given, with_flags
@@ -26,9 +26,13 @@ FURTHER_FLAGS = {"allow_extra_args": True, "ignore_unknown_options": True}
 EPILOG = "Any flag of Transformers' TrainingArguments may follow, such as --max-steps 500 or --learning-rate 5e-5."
 
 
-def _add_commands(spec: TaskSpec) -> None:
+def _data_flag(spec: TaskSpec) -> Any:
     help = spec.data_help + " May be repeated." * spec.several_sources
-    data_flag: Any = Annotated[list[str], Option(metavar="DATA", help=help)]
+    return Annotated[list[str], Option(metavar="DATA", help=help)]
+
+
+def _add_train(spec: TaskSpec) -> None:
+    data_flag: Any = _data_flag(spec)
 
     @train.command(spec.name, help=spec.train_help, context_settings=FURTHER_FLAGS, epilog=EPILOG)
     @with_flags(train_options(spec), repeated=["eval_data"] * spec.several_sources)
@@ -48,6 +52,10 @@ def _add_commands(spec: TaskSpec) -> None:
         arguments |= parse_flags(spec.load().arguments_class, ctx.args)
         show.run(f"train_{spec.name}", arguments, as_json, show.trained)
 
+
+def _add_evaluate(spec: TaskSpec) -> None:
+    data_flag: Any = _data_flag(spec)
+
     @evaluate.command(spec.name, help=spec.evaluate_help)
     @with_flags(evaluate_options(spec))
     def evaluate_task(model: flag.Model, data: data_flag, as_json: flag.Json = False, **options: Any) -> None:
@@ -62,7 +70,9 @@ def _sources(spec: TaskSpec, data: list[str]) -> Any:
 
 
 for task_spec in TRAINABLE:
-    _add_commands(task_spec)
+    _add_train(task_spec)
+for task_spec in EVALUABLE:
+    _add_evaluate(task_spec)
 
 
 @app.command()

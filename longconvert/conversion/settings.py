@@ -62,8 +62,9 @@ def resolve_settings(
     elif chosen.get("cycle_rows") is None:
         table, fade = _position_table(config, tensors or {}), given.get("cycle_fade", 0)
         chosen |= default_cycle(source_length, pretrained, table, _may_widen(chosen), fade) | given
-    # Fine-tuning leaves the last positions behind, and a long input that read them would be blind there.
-    chosen.setdefault("skip_late_rows", not (pretrained or chosen.get("causal") or chosen.get("cycle_fade")))
+    # Fine-tuning a head leaves the last positions behind, and a long input that read them would be blind there.
+    has_tuned_head = not pretrained and family.auto_name(config.architectures).startswith("AutoModelFor")
+    chosen.setdefault("skip_late_rows", has_tuned_head and not (chosen.get("causal") or chosen.get("cycle_fade")))
     settings = Settings(**chosen)
 
     if settings.max_length < limit:

@@ -15,7 +15,7 @@ from ..folders import PathLike
 from . import formats
 from .cells import as_text
 from .encodings import check_encoding
-from .fields import ID, PAIR, PAIRS, TEXT, Fields, known_columns
+from .fields import ID, PAIR, PAIRS, SHORT_TEXT, TEXT, Fields, known_columns
 from .files import (
     MOST_BYTES,
     MOST_CHARACTERS,
@@ -96,18 +96,26 @@ def _read(file: IO[bytes], path: str, name: str, encoding: str | None) -> Docume
     return Document(path, text)
 
 
-def find_inputs(inputs: Sequence[PathLike]) -> list[str]:
-    """The files that some files, folders and globs stand for, in the order given; `-` stays as it is."""
-    notes, found = Tally(), []
+def find_inputs(inputs: Sequence[PathLike], outputs: Sequence[PathLike] = ()) -> list[str]:
+    """The files that some files, folders and globs stand for, once each and in order; `-` stays as it is.
+
+    The `outputs` of a run are not among the files of a folder or a glob.
+    """
+    notes, found = Tally(), dict[Path, str]()
+    written = {Path(output).expanduser().resolve() for output in outputs}
     for given in inputs:
         files = [STANDARD_INPUT] if str(given) == STANDARD_INPUT else list(map(str, _expand(given, notes)))
+        if files != [str(Path(given).expanduser())]:
+            files = [file for file in files if Path(file).resolve() not in written]
         if not files:
             raise FileNotFoundError(f"{given} holds no files to read; check the path.")
-        found += files
+        for file in files:
+            if found.setdefault(Path(file).resolve(), file) is not file:
+                notes.add("repeated_files_left_out", file)
     if not found:
         raise ValueError("There is nothing to read; name a file, a folder, a glob, or - for standard input.")
     notes.log()
-    return found
+    return list(found.values())
 
 
 def _expand(given: PathLike, notes: Tally) -> Iterator[Path]:
@@ -156,7 +164,7 @@ def read_documents(
 def _of_table(
     file: str, text_column: str | None, pair_column: str | None, encoding: str | None, notes: Tally
 ) -> Iterator[Document]:
-    columns = known_columns(*TEXT, *PAIR, *PAIRS, *PAIRS.values(), *ID, text_column, pair_column)
+    columns = known_columns(*TEXT, *SHORT_TEXT, *PAIR, *PAIRS, *PAIRS.values(), *ID, text_column, pair_column)
     path, row = Path(file).expanduser(), 0
     for row, (place, record) in enumerate(Records(path, columns, notes, encoding=encoding).of_file(path), 1):
         where, name, first = f"{file}, {place}", None, None
@@ -165,7 +173,7 @@ def _of_table(
                 raise ValueError(f"{where}: {record}.")
             fields = Fields(where, record)
             name = None if isinstance(fields.get(*ID), list | dict) else as_text(fields.get(*ID)).strip() or None
-            first, second = fields.text_columns(TEXT, text_column, pair_column)
+            first, second = fields.text_columns(TEXT if fields.has(*TEXT) else SHORT_TEXT, text_column, pair_column)
             text, pair = fields.text_in(first), None if second is None else fields.text_in(second)
             if not text.strip():
                 raise ValueError(f"{where}: `{first}` is empty.")

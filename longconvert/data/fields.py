@@ -11,6 +11,7 @@ TEXT = (
     *("text", "content", "document", "context", "body", "article", "passage", "paragraph", "sentence", "review"),
     *("comment", "message", "dialogue", "transcript", "report", "contents", "fulltext", "reviewtext", "commenttext"),
 )
+SHORT_TEXT = ("question", "query", "tweet", "utterance")
 PAIRS = {
     "sentence1": "sentence2",
     "sentencea": "sentenceb",

@@ -95,7 +95,10 @@ def _divided(paths: list[Path], words: dict[str, str], wanted: Sequence[str]) ->
     by_folder = [
         next((words[part.lower()] for part in path.parts[:-1] if part.lower() in words), None) for path in paths
     ]
-    if all(by_folder) or len(set(filter(None, by_folder))) > 1:
+    # A `sales` folder beside `training` and `development` shows that they are classes, or topics.
+    others = {path.parts[0] for path, split in zip(paths, by_folder, strict=True) if not split and len(path.parts) == 2}
+    plain = {part.lower() for path in paths for part in path.parts[:-1]} & {"train", "test", "dev", "val", "valid"}
+    if all(by_folder) or (len(set(filter(None, by_folder))) > 1 and (plain or not others)):
         return by_folder
 
     word = re.compile(rf"(?<![^\W\d_])({'|'.join(map(re.escape, sorted(words, key=len, reverse=True)))})(?![^\W\d_])")
@@ -109,6 +112,8 @@ def _divided(paths: list[Path], words: dict[str, str], wanted: Sequence[str]) ->
         if match:
             namesakes[re.sub(r"\d+", "", word.sub("", name))].add(by_name[-1])
     named = set(filter(None, by_name))
+    if others and not plain and any(by_folder):
+        return []
     if any(len(splits) > 1 for splits in namesakes.values()):  # wiki.train.txt beside wiki.test.txt
         return by_name
     if all(by_name) and (len(named) > 1 or set(map(_usual, named)) & set(map(_usual, wanted))):

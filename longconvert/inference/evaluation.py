@@ -25,6 +25,8 @@ def evaluate(name: str, model: PathLike, data: Any, options: EvaluateOptions, ow
     splits, split = task.evaluation_splits(data, options.split)
     examples = task.sample(task.read(data, splits))
     source = None if options.baseline is None else task.for_source(Checkpoint(options.baseline))
+    if source and (theirs := task_named(name, source.checkpoint)).implementation != spec.implementation:
+        raise ValueError(f"{model} is for {spec.head} and {options.baseline} for {theirs.head}; score each by itself.")
     (loaded, precision), source_model = load_model(task, options), source and source.load(options.device)
 
     outcomes, seconds = _run(task, loaded, examples, task.reading, str(model))

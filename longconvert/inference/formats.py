@@ -50,13 +50,13 @@ class Csv(JsonLines):
         csv.field_size_limit(2**31 - 1)
         with path.open(encoding="utf-8-sig", errors="ignore", newline="") as file:
             lines = csv.reader(file)
-            if (header := next(lines, self.columns)) != list(self.columns):
+            if not ",".join(self.columns).startswith(",".join(header := next(lines, []))):  # It may be cut short.
                 raise ValueError(
                     f"{path} has other columns ({', '.join(header)}) than this run's; choose another file."
                 )
             for cells in lines:
-                if len(cells) == len(header):
-                    filled = ((name, cell) for name, cell in zip(header, cells, strict=True) if cell)
+                if len(cells) == len(self.columns):
+                    filled = ((name, cell) for name, cell in zip(self.columns, cells, strict=True) if cell)
                     yield {name: self.NUMBERS.get(name, _text)(cell) for name, cell in filled}
 
 

@@ -63,7 +63,8 @@ def predict(model: PathLike, inputs: PathLike | Sequence[PathLike], **options: A
     known = {own.name for own in predict_options()}
     refuse_others("predict", options.keys() - known)
     settings = take("predict", PredictOptions, options)
-    files = find_inputs([inputs] if isinstance(inputs, str | os.PathLike) else list(inputs))
+    outputs = [own for own in (settings.output, settings.report) if isinstance(own, PathLike)]
+    files = find_inputs([inputs] if isinstance(inputs, PathLike) else list(inputs), outputs)
     task = _task(Checkpoint(model, settings.revision), options)
     state = _processes(files, settings)
     if state.num_processes > 1 and settings.device is None:
@@ -77,6 +78,7 @@ def predict(model: PathLike, inputs: PathLike | Sequence[PathLike], **options: A
         stack.enter_context(results)
         show = stack.enter_context(html_report(page if page and state.is_main_process else None, task))
         documents = read_documents(files, **{name: getattr(task.options, name, None) for name in READING})
+        documents = (own if own.error else replace(own, error=task.objection(own)) for own in documents)
         progress = stack.enter_context(tqdm(unit=" documents", disable=None if state.is_main_process else True))
         for document, records, was_kept in _predictions(task, loaded, documents, results, state):
             if error := records and records[0].get("error"):

@@ -1,8 +1,10 @@
 """Where `predict`'s records go, and what a resumed run finds there."""
 
+import hashlib
 import itertools
 import json
 import pickle
+import shutil
 import sqlite3
 from collections import defaultdict
 from contextlib import ExitStack, closing
@@ -31,6 +33,7 @@ class Results:
         self.format = format_for(self.path, ["file", "row", "id", *task.columns, "error"])
         self.records: list[Record] = []  # Without an output, or while documents wait for their ranks.
         self.file: IO[str] | None = None
+        self.digests: IO[str] | None = None  # Of each document, so that a resumed run sees what has changed.
         self._stack = ExitStack()
         if options.resume and self.path is None:
             raise ValueError("resume goes on with an output file; name it with --output.")
@@ -43,7 +46,7 @@ class Results:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self._store = stack.enter_context(closing(sqlite3.connect("")))  # A temporary file, so memory stays flat.
-            self._store.execute("CREATE TABLE done (key TEXT PRIMARY KEY, records BLOB)")
+            self._store.execute("CREATE TABLE done (key TEXT PRIMARY KEY, records BLOB, digest TEXT)")
             if self.path is not None:
                 stack.enter_context(explaining_failed_writes(self.path, "Free some disk space, and pass --resume."))
                 self._open(self.path, stack)
@@ -62,16 +65,23 @@ class Results:
         self.state.wait_for_everyone()
         if self.state.is_main_process:
             if self.options.resume and path.exists():
-                path.rename(self._beside(f"earlier-{len(self._set_aside()):04}"))
+                aside = self._beside(f"earlier-{len(self._set_aside()):04}")
+                if self._digests_of(path).exists():
+                    shutil.copyfile(self._digests_of(path), self._digests_of(aside))
+                path.rename(aside)
             elif not self.options.resume:
                 self._remove_set_aside()
             write_json(self._beside("run"), self._identity())
             self.file = stack.enter_context(path.open("w", encoding="utf-8", errors="replace", newline=""))
+            self.digests = stack.enter_context(self._digests_of(path).open("w", encoding="utf-8", buffering=1))
             self.format.begin(self.file)
 
     def earlier(self, document: Document) -> list[Record] | None:
-        found = self._store.execute("SELECT records FROM done WHERE key = ?", [_key(document.file, document.row)])
-        return next((pickle.loads(records) for (records,) in found), None)
+        """What an earlier run found for a document, unless that has changed since."""
+        query = "SELECT records FROM done WHERE key = ? AND (digest IS NULL OR digest = ?)"
+        found = self._store.execute(query, [_key(document.file, document.row), _digest(document)])
+        records = next((pickle.loads(own) for (own,) in found), None)
+        return records if records and records[0].get("id") == document.id else None
 
     def add(self, document: Document, records: list[Record], was_kept: bool) -> None:
         origin = {"file": document.file, "row": document.row, "id": document.id}
@@ -79,6 +89,8 @@ class Results:
         records = records if was_kept else [origin | record for record in records]
         if self.task.ranks or self.options.output is None:
             self.records += records
+        if self.digests is not None:
+            self.digests.write(f"{_digest(document)} {_key(document.file, document.row)}\n")
         if self.file is not None:
             self.format.write(self.file, records)
             self.file.flush()
@@ -116,18 +128,23 @@ class Results:
         files, previous = set(self.files), None
         for key, group in itertools.groupby(self.format.read(path), lambda own: _key(own.get("file"), own.get("row"))):
             if previous and "error" not in previous[1][0]:
-                self._store.execute("REPLACE INTO done VALUES (?, ?)", [previous[0], pickle.dumps(previous[1])])
+                self._store.execute("REPLACE INTO done VALUES (?, ?, NULL)", [previous[0], pickle.dumps(previous[1])])
             previous = key, list(group)
             if (name := previous[1][0].get("file")) not in files and "error" not in previous[1][0]:
                 raise ValueError(
                     f"{self.path} holds results for {name}, which is not among the inputs and would be lost. Give the "
                     "same inputs, or another output file."
                 )
+        if self._digests_of(path).exists():
+            with self._digests_of(path).open(encoding="utf-8") as lines:
+                pairs = (line.rstrip("\n").partition(" ")[::2] for line in lines)
+                self._store.executemany("UPDATE done SET digest = ? WHERE key = ? AND digest IS NULL", pairs)
 
     def _identity(self) -> dict[str, Any]:
         options = {name: value for name, value in asdict(self.task.options).items() if not name.startswith("questions")}
         asked = self.task.questions() if hasattr(self.task.options, "questions") else []
-        return json.loads(json.dumps({"model": self.task.checkpoint.digest(), "questions": asked, **options}))
+        run = {"model": self.task.checkpoint.digest(), "precision": self.options.precision, "questions": asked}
+        return json.loads(json.dumps(run | options))
 
     def _check_same_run(self, path: Path) -> None:
         before = read_json(self._beside("run")) if path.exists() and self._beside("run").exists() else {}
@@ -140,6 +157,9 @@ class Results:
         assert self.path is not None
         return self.path.with_name(f".{self.path.name}.{ending}")
 
+    def _digests_of(self, path: Path) -> Path:
+        return path.with_name(f".{path.name}.inputs")
+
     def _set_aside(self) -> list[Path]:
         prefix = self._beside("earlier-")
         return sorted(path for path in prefix.parent.iterdir() if path.name.startswith(prefix.name))
@@ -147,6 +167,11 @@ class Results:
     def _remove_set_aside(self) -> None:
         for path in self._set_aside():
             path.unlink()
+            self._digests_of(path).unlink(missing_ok=True)
+
+
+def _digest(document: Document) -> str:
+    return hashlib.blake2b(json.dumps([document.text, document.pair]).encode(), digest_size=8).hexdigest()
 
 
 def _key(file: Any, row: Any) -> str:

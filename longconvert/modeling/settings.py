@@ -102,7 +102,7 @@ class Settings:
     skip_late_rows: bool = setting(
         False,
         "On long inputs, skip the source's positions after the repeated range, which fine-tuning rarely trained. On "
-        "by default for a fine-tuned encoder.",
+        "by default for an encoder with a fine-tuned head.",
     )
     dense_up_to: int = setting(
         0,

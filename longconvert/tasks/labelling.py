@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel, TrainingArguments
 
 from ..data.arrow import to_dataset
-from ..reports import command
 from .batching import IGNORED, Collator, run_windows
 from .task import Outcome, Reading, Task
 from .windows import Tokens, Window, Windower
@@ -31,6 +30,8 @@ class LabellingTask(Task):
         self.has_head = self.spec.has_head(self.checkpoint)
         self.labels: list[str] = [str(names[index]) for index in range(len(names))]  # By their outputs' order.
         self.head_fits = self.has_head
+        if self.tokenizer.pad_token is None:  # As in GPT-2, whose classifier finds the last token by the padding.
+            self.tokenizer.pad_token = self.tokenizer.eos_token
 
     # What a subclass gives.
 
@@ -64,6 +65,7 @@ class LabellingTask(Task):
         options = self.head_options() | {"dtype": "float32", "ignore_mismatched_sizes": True}
         model, info = self.checkpoint.load(self.spec.auto_name, **options)
         new = set(info["missing_keys"])
+        self._set_padding(model)
         if not self.head_fits:  # Even one of the right size, or another task's under the same name.
             name, layer = [(name, own) for name, own in model.named_modules() if isinstance(own, nn.Linear)][-1]
             layer.reset_parameters()
@@ -119,13 +121,18 @@ class LabellingTask(Task):
 
     def load(self, device: str | None) -> PreTrainedModel:
         self.require_head()
-        return super().load(device)
+        return self._set_padding(super().load(device))
+
+    def _set_padding(self, model: PreTrainedModel) -> PreTrainedModel:
+        if model.config.pad_token_id is None:
+            model.config.pad_token_id = self.tokenizer.pad_token_id
+        return model
 
     def require_head(self) -> None:
         if not self.has_head:
             raise ValueError(
-                f"{self.checkpoint.name} has no trained {self.spec.head} head, so its output would be random. Train "
-                f"one with: {command('train', self.spec.name, self.checkpoint.name, 'OUTPUT', '--data', 'FILE')}"
+                f"{self.checkpoint.name} has no trained {self.spec.head} head, so its output would be random. "
+                f"{self.how_to_train()}"
             )
 
     def run(

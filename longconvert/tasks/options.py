@@ -14,9 +14,7 @@ WITH_MODEL_OUTPUT = ("evaluate", "predict", "ask")
 class TaskOptions(Options):
     """A task subclasses this, and says of each field which commands offer it."""
 
-    max_length: int | None = option(
-        None, "How many tokens to read at once; a longer text is read in windows. By default the model's limit."
-    )
+    max_length: int | None = option(None, "How many tokens the model reads at once. By default its limit.")
     subset: str | None = option(None, "The subset (configuration) of a Hub dataset.", commands=WITH_DATA)
     text_column: str | None = option(
         None, "The column that holds the document. By default found by its name.", commands=(*WITH_DATA, "predict")
@@ -27,7 +25,9 @@ class TaskOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class WindowOptions(TaskOptions):
     overlap: int | None = option(
-        None, "How many tokens neighbouring windows share. By default a third of a window, and at most 512.", least=0
+        None,
+        "How many tokens are shared by the windows in which a longer text is read. By default a third; at most 512.",
+        least=0,
     )
 
 

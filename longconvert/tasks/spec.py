@@ -22,6 +22,7 @@ class TaskSpec:
     recognises: Callable[["Checkpoint"], bool] = lambda _: True  # Where several tasks share a head.
     variant_of: str | None = None  # The task whose commands this one answers to, on a checkpoint that is its own.
     keeps_modules: bool = False  # Whether a source's sentence-transformers modules still suit it after training.
+    chunk_share: float = 1.0  # Of its length, how much a source with this head reads best at once, when it teaches.
 
     # For cards.
     pipeline_tag: str
@@ -30,7 +31,7 @@ class TaskSpec:
     snippet: str  # A template within `tasks`.
     metrics: tuple[str, ...] = ()  # Those that are shown, the one that systems are compared on first.
 
-    # For commands. A task without `train_help` has no `train` and `evaluate` commands of its own.
+    # For commands. A task has a `train` and an `evaluate` command of its own only if it has their help.
     train_help: str = ""
     evaluate_help: str = ""
     data_help: str = ""

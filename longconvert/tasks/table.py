@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from .choice.spec import CHOOSE
 from .classification.spec import CLASSIFY
+from .distillation.spec import DISTILL
 from .embedding.spec import EMBED, FEATURES, RERANK, SPARSE
 from .language.spec import LM, MLM
 from .qa.spec import QA
@@ -16,8 +17,12 @@ if TYPE_CHECKING:
     from ..checkpoints import Checkpoint
 
 # A checkpoint belongs to the first that recognises it.
-TASKS = {spec.name: spec for spec in (QA, RERANK, CLASSIFY, TAG, CHOOSE, SUMMARIZE, SPARSE, EMBED, MLM, LM, FEATURES)}
+TASKS = {
+    spec.name: spec
+    for spec in (QA, RERANK, CLASSIFY, TAG, CHOOSE, SUMMARIZE, SPARSE, EMBED, MLM, LM, FEATURES, DISTILL)
+}
 TRAINABLE = [spec for spec in TASKS.values() if spec.train_help]
+EVALUABLE = [spec for spec in TASKS.values() if spec.evaluate_help]
 
 
 def task_of(checkpoint: "Checkpoint") -> TaskSpec:
@@ -26,14 +31,17 @@ def task_of(checkpoint: "Checkpoint") -> TaskSpec:
 
 
 def task_named(name: str, checkpoint: "Checkpoint") -> TaskSpec:
-    """The task that a command means for this checkpoint."""
+    """The task that a command means for this checkpoint: its own, or a variant for the checkpoint's head."""
     own = task_of(checkpoint)
-    return own if own.variant_of == name else TASKS[name]
+    return next((spec for spec in (own, *_sharing_head(own)) if spec.variant_of == name), TASKS[name])
 
 
 def predicting_task(checkpoint: "Checkpoint", options: Collection[str]) -> TaskSpec:
-    """The checkpoint's own task, unless that needs questions, has none, and another task shares its head."""
-    own = task_of(checkpoint)
-    lacks_questions = own.predict_flags and not any(name.startswith("questions") for name in options)
-    others = (spec for spec in TRAINABLE if spec.architectures == own.architectures and not spec.predict_flags)
-    return next(others, own) if lacks_questions else own
+    """The checkpoint's own task, or another with its head if only that suits there being questions, or none."""
+    own, asks = task_of(checkpoint), any(name.startswith("questions") for name in options)
+    return next((spec for spec in (own, *_sharing_head(own)) if bool(spec.predict_flags) == asks), own)
+
+
+def _sharing_head(own: TaskSpec) -> list[TaskSpec]:
+    """A classifier can rerank, and a reranker's score is a regression."""
+    return [spec for spec in TASKS.values() if spec.architectures == own.architectures != ("",)]

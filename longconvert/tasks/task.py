@@ -14,12 +14,12 @@ import torch
 from torch import nn
 from transformers import PreTrainedModel, Trainer, TrainingArguments
 
-from ..checkpoints import Checkpoint, window_length
+from ..checkpoints import Checkpoint, usable_length, window_length
 from ..data.documents import Document
 from ..data.files import read_text
 from ..data.records import EVALUATION_SPLITS
 from ..data.splits import choose_split
-from ..families.table import family_of
+from ..families.table import family_of, is_converted
 from ..reports import Report, command
 from .spec import TaskSpec
 from .windows import Windower
@@ -112,6 +112,8 @@ class Task:
         chosen = choose_split(source, splits, self.options.subset)
         if chosen == "train" and not split:
             logger.warning("The data has no validation or test split, so its train split is scored.")
+        if split and chosen is None:
+            logger.warning("The data has no splits, so all of it is scored, and not its %s split alone.", split)
         return splits, chosen
 
     def count(self, data: Any) -> int:
@@ -167,10 +169,6 @@ class Task:
         """What the report says of the training data."""
         return {"examples": self.count(training)}
 
-    def final_metrics(self, metrics: dict[str, Any]) -> dict[str, Any]:
-        """The Trainer's metrics under this task's names."""
-        return metrics
-
     def transformer(self, model: Any) -> PreTrainedModel:
         """The Transformers model within what `load` returns."""
         return model
@@ -182,7 +180,7 @@ class Task:
     # Calibration
 
     loss_name: ClassVar[str] = "loss"
-    has_question: ClassVar[bool] = False  # Whether the first tokens of every input are global.
+    has_question: bool = False  # Whether the first tokens of every input are global.
 
     def loss_trials(self, source: Any, splits: Sequence[str]) -> list[tuple[int, Callable[[PreTrainedModel], float]]]:
         """For each of some examples, its length and a function that gives a model's loss on it."""
@@ -204,8 +202,17 @@ class Task:
 
     def load(self, device: str | None) -> Any:
         """The model for inference, refused if its head would be random."""
-        cure = f"Train one with: {command('train', self.spec.name, self.checkpoint.name, 'OUTPUT', '--data', 'FILE')}"
-        return self.checkpoint.load_trained(self.spec.auto_name, self.spec.head, cure, device)
+        return self.checkpoint.load_trained(self.spec.auto_name, self.spec.head, self.how_to_train(), device)
+
+    def how_to_train(self) -> str:
+        name, config = self.checkpoint.name, self.checkpoint.config
+        train = partial(command, "train", self.spec.name if self.spec.train_help else "classify")
+        if is_converted(config.model_type):
+            return f"Train one with: {train(name, 'OUTPUT', '--data', 'FILE')}"
+        convert = command("convert", name, "SHORT", "--max-length", usable_length(config))
+        return (
+            f"To train one at its own length, as a baseline: {convert} && {train('SHORT', 'OUTPUT', '--data', 'FILE')}"
+        )
 
     def for_source(self, source: Checkpoint) -> Self:
         """The same task on the model that a baseline uses."""
@@ -251,6 +258,10 @@ class Task:
 
     def check_prediction(self) -> None:
         """Refuse options that cannot work, before the model is loaded."""
+
+    def objection(self, document: Document) -> str | None:
+        """Why a document that was read cannot be used, if so."""
+        return None
 
     def predict(self, model: Any, documents: Sequence[Document]) -> Iterator[list[Record]]:
         """The records of each document, in order."""

@@ -66,7 +66,8 @@ class Windower:
         self.question_limit = min(QUESTION_LIMIT - 1, self.companion_limit)
         if self.companion_limit < 1:
             raise ValueError(f"A window of {max_length} tokens has no room for a question and a text.")
-        self.tokenize = lru_cache(maxsize=2)(self._tokenize)
+        self._gap = ""  # The white space between a prefix and the text, which some tokenizers join to the next word.
+        self.tokenize = lru_cache(maxsize=2)(lambda text: self._tokenize(text, self._gap))
 
     def columns(self) -> dict[str, pyarrow.DataType]:
         """Those of a dataset of windows, each with its `length`."""
@@ -80,11 +81,11 @@ class Windower:
         parts = list(zip(sample.sequence_ids(), sample.input_ids, sample.token_type_ids, strict=True))
         return [part for at, part in enumerate(parts) if part[0] is None or not at or parts[at - 1][0] != part[0]]
 
-    def _tokenize(self, text: str) -> Tokens:
+    def _tokenize(self, text: str, gap: str = "") -> Tokens:
         if len(text) > MOST_CHARACTERS:
             raise ValueError(f"The text has {len(text):,} characters; the limit is {MOST_CHARACTERS:,}. Split it.")
         ids, offsets = [], []
-        for start, block in blocks(text):
+        for start, block in blocks(gap + text):
             # The model reads Windows line ends as plain ones, and the offsets are mapped back.
             removed = [match.start() - count for count, match in enumerate(re.finditer("\r\n", block))]
             block = block.replace("\r\n", "\n").replace("\r", "\n")
@@ -94,13 +95,18 @@ class Windower:
             )
             spans = np.array([_stripped(block, *span) for span in encoding.offset_mapping], np.int32).reshape(-1, 2)
             ids.append(np.array(encoding.input_ids, dtype=np.int32))
-            offsets.append(start + spans + np.searchsorted(removed, spans).astype(np.int32))
+            offsets.append((start - len(gap) + spans + np.searchsorted(removed, spans).astype(np.int32)).clip(min=0))
         return Tokens(text, np.concatenate(ids), *np.concatenate(offsets).T)
 
     def companion(self, text: str, place: str, limit: int | None = None) -> Companion:
         """A text to stand in every window, cut at `limit` tokens or else at half a window."""
         ids, limit = self._tokenize(text).ids.tolist(), limit or self.companion_limit
         return Companion(ids[:limit], place, len(ids) > limit)
+
+    def prefix(self, text: str) -> Companion:
+        """An instruction to stand before the text in every window. Ask for it before any text is tokenized."""
+        self._gap = text[len(text.rstrip()) :]
+        return self.companion(text.rstrip(), "prefix")
 
     def question(self, text: str) -> Companion:
         return self.companion(text, "first", self.question_limit)

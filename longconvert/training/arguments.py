@@ -46,7 +46,7 @@ def training_arguments(
         # Before Ampere, as on a T4 or a V100, bfloat16 is only emulated.
         values["bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"] = True
     values |= defaults
-    if length > CHECKPOINTING_ABOVE and not any(name.endswith("_checkpointing") for name in given):
+    if length > CHECKPOINTING_ABOVE and not any(name.endswith("_checkpointing") for name in (*given, *defaults)):
         values["gradient_checkpointing"] = True
     if "eval_steps" in given:
         values["eval_strategy"] = "steps"

@@ -24,6 +24,8 @@ PARTS = {
     "rows": "data, length or windows",
     "lora_rank": "LoRA rank",
     "batch_size": "batch size",
+    "learning_rate": "learning rate",
+    "weight_decay": "weight decay",
 }
 
 

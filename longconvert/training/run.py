@@ -67,6 +67,13 @@ class Run:
         self.task: Task = spec.load()(spec, self.source, own)
         self.only_positions = getattr(own, "only_positions", False)
         self.defaults = self.task.check_training(given)
+        best, known = given.get("metric_for_best_model"), ("loss", *spec.metrics)
+        if (
+            best is not None
+            and spec.metrics
+            and best.removeprefix("eval_") not in (*known, *self.task.report_class.names())
+        ):
+            raise ValueError(f"metric_for_best_model must be one of {', '.join(known)}; got {best!r}.")
         self.updated = "all weights"
         if options.lora:
             require("lora")
@@ -122,7 +129,7 @@ class Run:
                 updated=self.updated,
                 train_loss=result.training_loss,
                 seconds=float(result.metrics["train_runtime"]),
-                metrics={} if held_out is None else task.final_metrics(_final_metrics(trainer, changed)),
+                metrics={} if held_out is None else _final_metrics(trainer, changed),
             )
             self._save(trainer, report)
         if self.repo_id and arguments.process_index == 0:
@@ -158,6 +165,8 @@ class Run:
             "only_positions": self.only_positions,
             "class_weights": getattr(self.task.options, "class_weights", False),
             "seed": arguments.seed,
+            "learning_rate": arguments.learning_rate,
+            "weight_decay": arguments.weight_decay,
         }
 
     def _model(self, training: Any, arguments: TrainingArguments) -> tuple[Any, GlobalClones]:

@@ -50,7 +50,7 @@ def test_a_pretrained_model_with_a_regular_table_gets_a_smooth_seam():
 def test_long_inputs_can_skip_the_late_rows(family, reserved):
     source = tiny.source(family)
     plain = tiny.convert(source, max_length=100, cycle_rows=(4, 23), skip_late_rows=False)
-    skipping = tiny.convert(source, max_length=100, cycle_rows=(4, 23))
+    skipping = tiny.convert(source, max_length=100, cycle_rows=(4, 23), skip_late_rows=True)
     inputs = tiny.batch([100, 32, 33])
     cycle = [*range(24), *[*range(4, 24)] * 4][:100]
     rows = torch.tensor([cycle, [*range(100)], cycle]) + reserved
@@ -158,4 +158,6 @@ def test_the_default_range_leaves_room_for_a_longer_fade(fade):
 
 @pytest.mark.parametrize("head", tiny.HEADS)
 def test_long_inputs_skip_the_late_positions_of_every_fine_tuned_head(head):
-    assert tiny.convert(tiny.source("bert", head)).config.longconvert["skip_late_rows"] == (head != "MaskedLM")
+    assert tiny.convert(tiny.source("bert", head)).config.longconvert["skip_late_rows"] == (
+        head not in ("", "MaskedLM")
+    )

@@ -13,7 +13,7 @@ from huggingface_hub import ModelCard
 from stand_in_hub import TOKEN, Hub
 
 import longconvert
-from longconvert.tasks.table import TASKS
+from longconvert.tasks.table import EVALUABLE, TASKS
 
 
 @pytest.fixture
@@ -192,7 +192,7 @@ def test_the_snippet_of_every_kind_of_card_runs(tmp_path, python):
     assert done.stdout.count("ran\n") == len(folders)
 
 
-@pytest.mark.parametrize("task", examples.TASKS)
+@pytest.mark.parametrize("task", [spec.name for spec in EVALUABLE])
 def test_every_task_trains_and_pushes_a_card_with_its_metrics(task, hub, tmp_path):
     model, data = examples.checkpoint_and_data(task, tmp_path)
     report = getattr(longconvert, f"train_{task}")(model, tmp_path / "tuned", data, push_to_hub=True, **examples.QUICK)

@@ -64,7 +64,7 @@ def test_every_format_and_a_damaged_file_into_one_csv(qa_model, folder, tmp_path
 
 def test_answers_are_those_of_ask_and_each_document_is_tokenized_once(qa_model, folder, tmp_path, cli, monkeypatch):
     texts, tokenize = [], Windower._tokenize
-    monkeypatch.setattr(Windower, "_tokenize", lambda self, text: texts.append(text) or tokenize(self, text))
+    monkeypatch.setattr(Windower, "_tokenize", lambda *given: texts.append(given[1]) or tokenize(*given))
     (tmp_path / "questions.txt").write_bytes(b"\xef\xbb\xbfwhere?\r\n\r\nwhich hill?\r\n")
     records = list(
         map(json.loads, cli("predict", qa_model, folder, "--questions", tmp_path / "questions.txt").out.splitlines())
@@ -213,3 +213,20 @@ def test_the_sentence_around_an_answer():
         for word in ("paid", "Heading", "It")
     }
     assert list(around.values()) == ["Dr. J. Smith paid 3.5 pounds, i.e. little, to “Ann.”", "Heading", "It rained."]
+
+
+def test_a_resumed_run_does_again_what_has_changed(tmp_path):
+    model, rows = (
+        tiny.checkpoint(tmp_path, "bert", "SequenceClassification"),
+        [{"text": tiny.text(9, at)} for at in range(6)],
+    )
+    (tmp_path / "in").mkdir()
+    table, options = tiny.write_lines(tmp_path / "in/table.jsonl", rows[1:]), {"output": tmp_path / "in/out.csv"}
+    longconvert.predict(model, [tmp_path / "in", table], **options)
+    assert longconvert.predict(model, [tmp_path / "in", table], resume=True, **options).kept == 4
+    tiny.write_lines(table, rows)
+    assert longconvert.predict(model, tmp_path / "in", resume=True, **options).kept == 0
+    expected = [record["score"] for record in longconvert.predict(model, table).records]
+    assert [float(record["score"]) for record in read(options["output"])] == pytest.approx(expected)
+    options["output"].write_text("file,ro")
+    assert longconvert.predict(model, table, resume=True, **options).documents == 6

@@ -67,6 +67,9 @@ def test_regression_on_pairs(base, tmp_path):
     assert (report.metric, report.mse < 0.1, report.pearson > 98) == ("mse", True, True)
     records = predictions(tmp_path / "tuned", rows[:3], tmp_path)
     assert [record["label"] for record in records] == pytest.approx(list(values.values()), abs=0.5)
+    assert "--pair-column" in predictions(tmp_path / "tuned", [{"text": "hill"}], tmp_path)[0]["error"]
+    ranked = longconvert.predict(tmp_path / "tuned", tmp_path / "inputs.jsonl", questions=["copper", "forest"]).records
+    assert ranked[0]["score"] < ranked[1]["score"]
 
 
 @pytest.mark.parametrize("lora", [False, True])
@@ -101,6 +104,7 @@ def test_class_weights_give_a_rare_class_its_share(base, tmp_path):
         (["neg", "pos"], ["POSITIVE", "NEGATIVE"], {"neg": 1, "pos": 0}),
         (["0", "1"], ["NEGATIVE", "POSITIVE"], {"0": 0, "1": 1}),
         (["1", "2"], ["2", "1", "0"], {"1": 1, "2": 0}),
+        (["1", "2"], ["1 star", "2 stars", "3 stars"], {"1": 0, "2": 1}),
         (["cat", "dog"], ["LABEL_0", "LABEL_1"], {"cat": 0, "dog": 1}),
         (["Not Mentioned"], ["entailment", "not_mentioned"], {"Not Mentioned": 1}),
         (["cat", "dog"], ["NEGATIVE", "POSITIVE"], None),
@@ -128,3 +132,20 @@ def test_scores_equal_scikit_learns():
     expected = [reference.accuracy_score(true, predicted)]
     expected += [reference.f1_score(true, predicted, average=way) for way in ("macro", "micro")]
     assert [scores[name] / 100 for name in ("accuracy", "f1", "micro_f1")] == pytest.approx(expected)
+
+
+def test_a_gpt2_without_a_padding_token_classifies_in_batches(tmp_path):
+    model, tokenizer = tiny.checkpoint(tmp_path, "gpt2", "", {"pad_token_id": None}), tiny.tokenizer("bpe")
+    tokenizer.pad_token = None
+    tokenizer.save_pretrained(model)
+    rows = [row | {"text": row["text"][at:]} for at, row in enumerate(examples.labelled(4))]
+    longconvert.train_classify(model, tmp_path / "tuned", rows, per_device_train_batch_size=2, **QUICK)
+    together, alone = (predictions(tmp_path / "tuned", own, tmp_path)[-1]["scores"] for own in (rows, rows[-1:]))
+    assert together == pytest.approx(alone, abs=1e-5)
+
+
+def test_class_folders_that_are_named_like_splits(base, tmp_path):
+    for name in ("development", "sales", "training"):
+        (tmp_path / "data" / name).mkdir(parents=True)
+        (tmp_path / "data" / name / "a.txt").write_text(f"hill {name}")
+    assert longconvert.train_classify(base, tmp_path / "tuned", tmp_path / "data", **QUICK).examples == 3

@@ -105,3 +105,23 @@ def test_every_length_limit_of_an_embedder_is_raised(tmp_path):
     model = library.SentenceTransformer(str(tmp_path / "long"))
     for encode in (model.encode_document, model.encode_query):
         assert len(encode(tiny.text(300), output_value="token_embeddings")) == 128
+
+
+def test_hard_negatives_train_cuts_are_counted_and_the_best_model_is_kept(embedder, tmp_path):
+    rows, options = examples.searches(4), examples.QUICK | {"max_length": 20, "load_best_model_at_end": True}
+    hard = [row | {"negative": f"{row['query']} of the hill"} for row in rows]
+    reports = [
+        longconvert.train_embed(embedder, tmp_path / name, own, eval_data=rows, **options)
+        for name, own in (("a", rows), ("b", hard))
+    ]
+    assert reports[1].train_loss > reports[0].train_loss + 0.1
+    assert reports[0].notes["documents_truncated"]["count"] == 4
+
+
+def test_a_prompt_is_tokenized_with_its_text(tmp_path):
+    base = tiny.save(tiny.source("roberta"), tmp_path / "base")
+    source = library.SentenceTransformer(str(base), prompts={"document": "the letter: "})
+    source.save(str(tmp_path / "source"))
+    (tmp_path / "a.txt").write_text("river hill")
+    (record,) = longconvert.predict(tmp_path / "source", tmp_path / "a.txt").records
+    close(torch.tensor(record["embedding"]), source.encode_document("river hill", convert_to_tensor=True))

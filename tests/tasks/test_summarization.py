@@ -54,7 +54,7 @@ def test_what_training_cuts_is_counted(tuned, tmp_path):
     report = longconvert.train_summarize(
         tuned[0], tmp_path / "again", examples.summaries(3), max_length=40, **examples.QUICK
     )
-    assert report.notes["documents_truncated_in_training"]["count"] == 3
+    assert report.notes["documents_truncated"]["count"] == 3
 
 
 def test_an_encoder_is_refused(mlm_model):

@@ -51,6 +51,7 @@ def test_a_run_resumes_only_with_its_own_model_settings_and_data(qa_model, tmp_p
         (qa_model, reworded, {}, "data"),
         (qa_model, rows, {"lora_rank": 4}, "LoRA rank"),
         (qa_model, rows, {"gradient_accumulation_steps": 2}, "batch size"),
+        (qa_model, rows, {"learning_rate": 1e-6}, "learning rate"),
     ):
         with pytest.raises(ValueError, match=message):
             longconvert.train_qa(model, output, data, lora=True, resume=True, **QUICK | options)

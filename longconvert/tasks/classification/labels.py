@@ -11,14 +11,16 @@ def is_unnamed(labels: Sequence[str]) -> bool:
 def match_labels(names: Sequence[str], head: Sequence[str]) -> dict[str, int] | None:
     """Each label's output in a head, or None if they do not all have one.
 
-    A label matches by name, by its number, or as the start of just one name, as `pos` does `POSITIVE`. A head without
-    names takes as many labels in their order.
+    A label matches by name; by the number that a name starts with, as `4` does `4 stars`; by its output's number; or as
+    the start of just one name, as `pos` does `POSITIVE`. A head without names takes as many labels in their order.
     """
     folded = [_folded(name) for name in head]
+    numbers = [match and match[0] for match in (re.match(r"\d+\b", name) for name in head)]
     rules = (
         lambda name, at: name == head[at],
         lambda name, at: _folded(name) == folded[at],
-        lambda name, at: name == str(at) and not all(map(str.isdigit, head)),
+        lambda name, at: name == numbers[at],
+        lambda name, at: name == str(at) and not any(numbers),
         lambda name, at: len(name) > 2 and folded[at].startswith(_folded(name)),
     )
     for rule in rules:

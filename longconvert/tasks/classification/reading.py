@@ -11,14 +11,14 @@ import pyarrow
 from ...data.arrow import to_dataset
 from ...data.cells import as_text, unpack
 from ...data.documents import read_document
-from ...data.fields import PAIR, PAIRS, TEXT, Fields, known_columns, plain_key
+from ...data.fields import PAIR, PAIRS, SHORT_TEXT, TEXT, Fields, known_columns, plain_key
 from ...data.files import TABLE_SUFFIXES, suffix_of
 from ...data.records import Records, Source, name_of, plain_folder
 from ...data.splits import SPLIT_OF_WORD, Part, folder_part
 from ...data.tally import Tally
 from .label_cells import Problem, Survey, is_ticked, labels_of, lookalikes, ordered
 
-TEXTS = (*TEXT, "question", "query", "tweet", "utterance")
+TEXTS = (*TEXT, *SHORT_TEXT)
 LABEL = (
     *("label", "labels", "class", "classes", "category", "categories", "target", "sentiment", "topic", "topics"),
     *("tags", "intent", "goldlabel", "score", "rating", "stars"),

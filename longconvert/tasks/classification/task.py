@@ -39,7 +39,8 @@ class Classification(LabellingTask):
         super().__init__(*args, **kwargs)
         named = {kind: name for name, kind in PROBLEM_TYPES.items()}.get(self.checkpoint.config.problem_type)
         self.problem = named or ("regression" if len(self.labels) == 1 else "single")
-        self.is_training = self.warned_of_cut = False
+        self.is_training = self.warned_of_cut = self.has_pairs = False
+        self.outputs: dict[str, int] = {}
 
     def read(self, source: Any, splits: Sequence[str], training: bool = False) -> LabelledData:
         if not (training or self.is_training):
@@ -72,20 +73,43 @@ class Classification(LabellingTask):
         elif is_unnamed(self.labels) or not all(map(str.isdigit, names)):
             self.labels = sorted(names, key=outputs.__getitem__)
         self.problem, self.is_training = data.problem, True
+        self.has_pairs = all(pair is not None for pair in data.examples["pair"])
 
     def _outputs(self, data: LabelledData) -> dict[str, int]:
         """The head's output for each label of the data."""
         outputs = {} if data.problem == "regression" else match_labels(data.label_names, self.labels)
         if outputs is None or (data.problem == "regression") != (self.problem == "regression"):
-            raise ValueError(
-                f"The data's labels ({', '.join(data.label_names[:10]) or 'numbers'}) are not those of "
-                f"{self.checkpoint.name} ({', '.join(self.labels[:10])}). Rename them, or train a head for them."
+            whose, cure = (
+                ("the training data", "") if self.is_training else (self.checkpoint.name, ", or train a head for them")
             )
-        self.outputs = getattr(self, "outputs", {}) | outputs
+            raise ValueError(
+                f"The data's labels ({', '.join(data.label_names[:10]) or 'numbers'}) are not those of {whose} "
+                f"({', '.join(self.labels[:10])}). Rename them{cure}."
+            )
+        guessed = [f"{name} as {self.labels[at]}" for name, at in outputs.items() if name != self.labels[at]]
+        if guessed and not outputs.keys() <= self.outputs.keys():
+            logger.warning("The data's labels are not the model's. Reading %s.", ", ".join(guessed[:10]))
+        self.outputs |= outputs
         return outputs
 
     def head_options(self) -> dict[str, Any]:
         return super().head_options() | {"problem_type": PROBLEM_TYPES[self.problem]}
+
+    def before_training(self, model: Any, arguments: Any) -> None:
+        others = getattr(model.config, "task_specific_params", None) or {}
+        model.config.task_specific_params = others | {self.spec.pipeline_tag: {"pairs": self.has_pairs}}
+
+    def objection(self, document: Document) -> str | None:
+        saved = (getattr(self.checkpoint.config, "task_specific_params", None) or {}).get(self.spec.pipeline_tag, {})
+        if saved.get("pairs") and document.pair is None:
+            return f"{document.file}: this model takes pairs of texts; give --pair-column or --question."
+        return None
+
+    def check_prediction(self) -> None:
+        if len(self.labels) == 1 and self.checkpoint.config.problem_type is None:
+            logger.warning(
+                "This may be a reranker, which needs --question. Without it, each text or pair gets a number."
+            )
 
     def windows(self, windower: Windower, example: dict[str, Any]) -> tuple[Tokens, Iterable[Window]]:
         """Of a pair, the longer text is read in windows, and the shorter stands in each."""

@@ -24,6 +24,7 @@ QUERY_ID, DOCUMENT_ID = ("queryid", "qid"), ("corpusid", "docid", "documentid")
 QUERY_COLUMNS = {
     "query": pyarrow.large_string(),
     "relevant": pyarrow.list_(pyarrow.int64()),
+    "irrelevant": pyarrow.list_(pyarrow.int64()),
     "grades": pyarrow.list_(pyarrow.float64()),
 }
 
@@ -34,6 +35,7 @@ Judgement = tuple[str, int, float]  # A query, the index of a document, and how 
 class RetrievalData:
     """`queries` have a `query`, its `relevant` documents as indices into `documents`, and their `grades`, above 0.
 
+    A query's `irrelevant` documents are those that the data names as such: its hard negatives.
     `documents` have a `text`, each stored once; some may be relevant to no query. `notes` counts what was left out.
     """
 
@@ -63,6 +65,7 @@ def read_retrieval(
     """
     notes, folder = Tally(), plain_folder(source)
     graded: dict[str, dict[int, float]] = {}
+    irrelevant: dict[str, list[int]] = {}
     with TextWriter("text") as documents:
         if folder and (folder / "qrels").is_dir():
             judgements = _from_beir(folder, splits, encoding, text_column, query_column, documents, notes)
@@ -74,12 +77,15 @@ def read_retrieval(
             grades = graded.setdefault(query.strip(), {})
             if grade > grades.get(document, 0):
                 grades[document] = grade
+            elif grade <= 0:
+                irrelevant.setdefault(query.strip(), []).append(document)
 
     for query, grades in graded.items():
         if not grades:
             notes.add("queries_without_a_relevant_document_left_out", query)
     queries = (
         {"query": query, "relevant": list(grades), "grades": list(grades.values())}
+        | {"irrelevant": [at for at in dict.fromkeys(irrelevant.get(query, [])) if at not in grades]}
         for query, grades in graded.items()
         if grades
     )
@@ -115,8 +121,8 @@ def _from_pairs(
                 records.notes.add("empty_queries_left_out", fields.where)
         for name in fields.record:
             if plain_key(name).rstrip("0123456789") in NEGATIVE:
-                for text in _texts(fields, name):
-                    documents.index(text)
+                for index in map(documents.index, _texts(fields, name)):
+                    yield from ((query, index, 0.0) for query in queries if query.strip())
 
 
 def _texts(fields: Fields, column: str) -> list[str]:

@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from torch import Tensor
 from transformers import PreTrainedModel
 
 from ...data.documents import Document
@@ -23,6 +24,11 @@ class Reranking(SearchTask):
             "with `train classify` on scored pairs."
         )
 
+    def load(self, device: str | None) -> PreTrainedModel:
+        if (count := self.checkpoint.config.num_labels) > 2:
+            raise ValueError(f"{self.checkpoint.name} has {count} labels, and ranking for a query takes one or two.")
+        return super().load(device)
+
     def chunk_sizes(self) -> list[int]:
         return [self.max_length // 2, self.max_length]
 
@@ -30,7 +36,12 @@ class Reranking(SearchTask):
         """A document has the logit of its best window."""
         windower = self.windower(reading)
         items = ((None, windower.windows(windower.tokenize(text), windower.question(query))) for query, text in pairs)
-        results = run_windows(lambda batch: model(**batch).logits[:, 0].tolist(), self.tokenizer, model.device, items)
+
+        def forward(batch: dict[str, Tensor]) -> list[float]:
+            logits = model(**batch).logits  # Of two, the second means relevant.
+            return (logits[:, 0] if logits.shape[1] == 1 else logits[:, 1] - logits[:, 0]).tolist()
+
+        results = run_windows(forward, self.tokenizer, model.device, items)
         return (max(logit for _, logit in scored) for _, scored in results)
 
     def score(self, model: PreTrainedModel, data: RetrievalData, reading: Reading) -> Iterator[Outcome]:
@@ -38,7 +49,7 @@ class Reranking(SearchTask):
         for example in data.queries:
             relevant = example["relevant"]
             drawn = random.Random(example["query"]).sample(range(count), min(count, most))
-            chosen = list(dict.fromkeys([*relevant, *drawn]))[: max(most, len(relevant) + 1)]
+            chosen = list(dict.fromkeys([*relevant, *example["irrelevant"], *drawn]))[: max(most, len(relevant) + 1)]
             logits = self._logits(model, ((example["query"], data.documents[at]["text"]) for at in chosen), reading)
             yield ranking_outcome(dict(zip(chosen, logits, strict=True)), relevant)
 

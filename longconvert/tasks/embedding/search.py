@@ -39,7 +39,7 @@ class SearchTask(Task):
         return [relevant[0] for relevant in data.queries["relevant"]]
 
     def loss_trials(self, source: Any, splits: Sequence[str]) -> list[Any]:
-        raise ValueError(f"{self.checkpoint.name} is for search, which has no loss on one example to calibrate by.")
+        raise ValueError(f"{self.checkpoint.name} is for search, whose labels give no loss on a single example.")
 
     def metrics(self, outcomes: Sequence[Outcome]) -> dict[str, Any]:
         return {"queries": len(outcomes), **{name: fmean(own.details[name] for own in outcomes) for name in METRICS}}

@@ -26,7 +26,8 @@ class EmbedOptions(SampleOptions, QuestionOptions):
     )
     candidates: int = option(
         20,
-        "How many documents a reranker orders for each query: the relevant ones, and others at random. By default 20.",
+        "How many documents a reranker orders for each query: the relevant ones, any hard negatives, and others "
+        "at random. By default 20.",
         commands=("evaluate",),
         least=2,
     )
@@ -52,6 +53,7 @@ EMBED = TaskSpec(
     auto_name="AutoModel",
     architectures=("",),
     recognises=lambda checkpoint: _model_type(checkpoint) == "SentenceTransformer",
+    chunk_share=0.5,
     pipeline_tag="sentence-similarity",
     other_tags=("feature-extraction",),
     library="sentence-transformers",
@@ -62,7 +64,7 @@ EMBED = TaskSpec(
     data_help="Queries with their documents: a table of pairs, a Hub dataset id, or a BEIR folder.",
 )
 # The tasks that answer to `embed`'s commands.
-VARIANT = replace(EMBED, variant_of="embed", train_help="")
+VARIANT = replace(EMBED, variant_of="embed", train_help="", evaluate_help="")
 RERANK = replace(
     VARIANT,
     name="rerank",
@@ -91,6 +93,7 @@ FEATURES = replace(
     name="features",
     predicts=False,
     train_help="",
+    evaluate_help="",
     recognises=lambda _: True,
     pipeline_tag="feature-extraction",
     library="transformers",

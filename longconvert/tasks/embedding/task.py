@@ -1,9 +1,11 @@
 """The embedding task, on sentence-transformers' own model, trainer, loss and evaluator."""
 
+import logging
 import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import datasets
 import pyarrow
 import torch
 from torch import nn
@@ -12,6 +14,7 @@ from transformers import PreTrainedModel, TrainingArguments
 from ...checkpoints import choose_device, quiet
 from ...data.arrow import to_dataset
 from ...data.documents import Document
+from ...data.tally import Tally
 from ...extras import require
 from ..task import Outcome, Reading, Record
 from .reading import RetrievalData
@@ -21,7 +24,10 @@ from .vectors import embed, prompt_for
 require("embed")
 
 import sentence_transformers as library  # noqa: E402
+from sentence_transformers.sentence_transformer.evaluation import SequentialEvaluator  # noqa: E402
 from sentence_transformers.sentence_transformer.losses import CachedMultipleNegativesRankingLoss  # noqa: E402
+
+logger = logging.getLogger("longconvert")
 
 MOST_DISTRACTORS = 100  # Documents that no held-out query wants, which evaluation during training searches too.
 
@@ -32,6 +38,8 @@ class Embedding(SearchTask):
 
     def _model(self, device: str | None) -> Any:
         _ = self.checkpoint.weight_files  # Fetches them, or says what is wrong.
+        if not (name := (self.checkpoint.config.architectures or ["Model"])[0]).endswith(("Model", "MaskedLM")):
+            logger.warning("The head of %s, a %s, is not used for embedding.", self.checkpoint.name, name)
         with quiet():
             model = library.SentenceTransformer(
                 str(self.checkpoint.folder), device=str(choose_device(device)), model_kwargs={"dtype": torch.float32}
@@ -53,7 +61,11 @@ class Embedding(SearchTask):
 
     def check_training(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The other documents of a batch are each query's negatives, so accumulating gradients would not do."""
-        defaults = {"per_device_train_batch_size": 8, "gradient_accumulation_steps": 1}
+        if self.checkpoint.config.is_encoder_decoder:
+            raise ValueError(f"{self.checkpoint.name} is an encoder-decoder; `train embed` takes an encoder.")
+        defaults: dict[str, Any] = {"per_device_train_batch_size": 8, "gradient_accumulation_steps": 1}
+        if arguments.get("load_best_model_at_end"):
+            defaults["metric_for_best_model"] = self.main_metric
         return defaults | {"batch_sampler": "no_duplicates", "learning_rate": 2e-5}
 
     def load_for_training(self, training: RetrievalData) -> tuple[nn.Module, set[str]]:
@@ -62,19 +74,36 @@ class Embedding(SearchTask):
         return model, set()
 
     def trainer_parts(self, training: Any, held_out: Any | None, arguments: TrainingArguments | None) -> dict[str, Any]:
-        pairs = (
-            {"query": example["query"], "document": training.documents[at]["text"]}
-            for example in training.queries
-            for at in example["relevant"]
-        )
-        if len({at for relevant in training.queries["relevant"] for at in relevant}) < 2:
+        if len(training.documents) < 2:
             raise ValueError("Training needs at least two documents, since each is a negative for the other's queries.")
         parts: dict[str, Any] = {
-            "train_dataset": to_dataset(pairs, dict.fromkeys(("query", "document"), pyarrow.string())),
+            "train_dataset": self._pairs(training),
             # It embeds one text at a time, so that memory does not grow with the batch.
             "loss": lambda model: CachedMultipleNegativesRankingLoss(model, mini_batch_size=1),
         }
-        return parts if held_out is None else parts | {"evaluator": _evaluator(held_out)}
+        return parts if held_out is None else parts | {"evaluator": _Evaluator(held_out)}
+
+    def _pairs(self, data: RetrievalData) -> datasets.Dataset:
+        """Each query with each relevant document and, if the data has hard negatives, with one of those."""
+        chance, windower, notes = random.Random(0), self.windower(), Tally()
+        names = ("query", "document", *["negative"] * any(data.queries["irrelevant"]))
+        for at in sorted({at for relevant in data.queries["relevant"] for at in relevant}):
+            if len(windower.tokenize(data.documents[at]["text"])) > windower.room():
+                notes.add("documents_truncated", f"document {at + 1}, to {self.max_length} tokens")
+        notes.log()
+        data.notes.update(notes)
+
+        def pairs() -> Iterator[dict[str, str]]:
+            for example in data.queries:
+                drawn = chance.sample(
+                    range(len(data.documents)), min(len(data.documents), len(example["relevant"]) + 1)
+                )
+                others = example["irrelevant"] or [at for at in drawn if at not in example["relevant"]] or drawn
+                for at in example["relevant"]:
+                    texts = (example["query"], *(data.documents[own]["text"] for own in (at, chance.choice(others))))
+                    yield dict(zip(names, texts, strict=False))
+
+        return to_dataset(pairs(), dict.fromkeys(names, pyarrow.string()))
 
     def before_training(self, model: Any, arguments: Any) -> None:
         arguments.prompts = arguments.prompts or {role: prompt_for(model, role) for role in ("query", "document")}
@@ -82,11 +111,6 @@ class Embedding(SearchTask):
     def before_saving(self, model: Any) -> None:
         """`max_length` limits this run, not the model."""
         model.max_seq_length = self.checkpoint.config.longconvert["max_length"]
-
-    def final_metrics(self, metrics: dict[str, Any]) -> dict[str, Any]:
-        endings = {name: theirs.replace("@k", f"@{DEPTH}") for name, theirs in METRICS.items()}
-        found = ((name, value) for name, ending in endings.items() for key, value in metrics.items() if ending in key)
-        return {name: 100 * float(value) for name, value in found}
 
     def load(self, device: str | None) -> Any:
         return self._model(device).eval()
@@ -145,8 +169,20 @@ def _under_peft_names(_: nn.Module, state: dict[str, Any], *__: Any) -> None:
         state[name.replace("0.model.", "0.model.base_model.model.", 1)] = state.pop(name)
 
 
-def _evaluator(data: RetrievalData) -> Any:
-    relevant, count = dict(enumerate(map(set, data.queries["relevant"]))), len(data.documents)
-    searched = set().union(*relevant.values(), random.Random(0).sample(range(count), min(count, MOST_DISTRACTORS)))
-    corpus = {at: data.documents[at]["text"] for at in sorted(searched)}
-    return evaluator(dict(enumerate(data.queries["query"])), corpus, relevant, batch_size=1)
+class _Evaluator(SequentialEvaluator):
+    """The library's, with the metrics under the names and on the scale of `evaluate embed`."""
+
+    def __init__(self, data: RetrievalData) -> None:
+        relevant, count = dict(enumerate(map(set, data.queries["relevant"]))), len(data.documents)
+        searched = set().union(*relevant.values(), random.Random(0).sample(range(count), min(count, MOST_DISTRACTORS)))
+        corpus = {at: data.documents[at]["text"] for at in sorted(searched)}
+        super().__init__([evaluator(dict(enumerate(data.queries["query"])), corpus, relevant, batch_size=1)])
+
+    def __call__(self, *args: Any, **kwargs: Any) -> dict[str, float]:
+        scores, endings = (
+            super().__call__(*args, **kwargs),
+            {name: own.replace("@k", f"@{DEPTH}") for name, own in METRICS.items()},
+        )
+        return {
+            name: 100 * float(own) for name, end in endings.items() for key, own in scores.items() if key.endswith(end)
+        }

@@ -36,7 +36,7 @@ def embed(
     by_window: bool = False,
 ) -> Iterator[Vectors]:
     """For each text: one vector, or with `passage_tokens` one for each passage, or `by_window` one for each window."""
-    prompt = windower.companion(prompt_for(model, role).strip(), "prefix")
+    prompt = windower.prefix(prompt_for(model, role))
     extra = {"prompt_length": len(prompt.ids) + 1} if prompt.ids else {}
 
     def forward(batch: dict[str, Tensor]) -> Tensor:

@@ -51,6 +51,7 @@ QA = TaskSpec(
     head="question-answering",
     auto_name="AutoModelForQuestionAnswering",
     architectures=("ForQuestionAnswering",),
+    chunk_share=0.75,
     pipeline_tag="question-answering",
     snippet="qa/snippet.jinja",
     metrics=("f1", "exact_match"),

@@ -19,6 +19,7 @@ from transformers import (
 
 from ...data.arrow import to_dataset
 from ...data.documents import Document
+from ...data.tally import Tally
 from ...extras import require
 from ..batching import IGNORED, Collator, run_windows
 from ..task import EvaluationReport, Outcome, Reading, Record, Task
@@ -97,7 +98,7 @@ class Summarization(Task):
     def _features(self, data: SummaryData) -> datasets.Dataset:
         """A summary belongs to its whole document, so training cannot read that in windows. Cuts are counted."""
         windower, limit = self.windower(), min(self.options.max_new_tokens or self.decoder_limit, self.decoder_limit)
-        prefix = windower.companion(self.prefix, "prefix")
+        prefix, notes = windower.prefix(self.prefix and f"{self.prefix} "), Tally()
 
         def features() -> Iterator[dict[str, Any]]:
             for number, example in enumerate(data.examples, 1):
@@ -107,13 +108,16 @@ class Summarization(Task):
                     text_target=example["summary"], split_special_tokens=True, verbose=False
                 ).input_ids
                 if window["size"] < len(tokens):
-                    data.notes.add("documents_truncated_in_training", f"example {number}, to {self.max_length} tokens")
+                    notes.add("documents_truncated", f"example {number}, to {self.max_length} tokens")
                 if len(labels) > limit:
-                    data.notes.add("summaries_truncated_in_training", f"example {number}, to {limit} tokens")
+                    notes.add("summaries_truncated", f"example {number}, to {limit} tokens")
                 yield {"input_ids": window["input_ids"], "labels": labels[:limit], "length": len(window["input_ids"])}
 
         lists = dict.fromkeys(("input_ids", "labels"), pyarrow.list_(pyarrow.int32()))
-        return to_dataset(features(), lists | {"length": pyarrow.int64()})
+        dataset = to_dataset(features(), lists | {"length": pyarrow.int64()})
+        notes.log()
+        data.notes.update(notes)
+        return dataset
 
     def load_for_training(self, training: Any) -> tuple[nn.Module, set[str]]:
         """The prefix and the generation settings are saved with the model, which is then used as it was evaluated."""
@@ -135,7 +139,7 @@ class Summarization(Task):
     def _summaries(self, model: PreTrainedModel, texts: Iterable[str], reading: Reading) -> Iterator[str]:
         """The windows of a longer document are summarized apart, and then their summaries together."""
         windower, config = self.windower(reading), self._generation_config(model)
-        prefix = windower.companion(self.prefix, "prefix")
+        prefix = windower.prefix(self.prefix and f"{self.prefix} ")
 
         def forward(batch: dict[str, Tensor]) -> list[str]:
             inputs = {name: batch[name] for name in ("input_ids", "attention_mask")}

@@ -1,0 +1,40 @@
+"""Distillation, as the commands know it."""
+
+from dataclasses import dataclass
+
+from ...folders import PathLike
+from ...options import option
+from ..options import TaskOptions
+from ..spec import TaskSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class DistillOptions(TaskOptions):
+    teacher: PathLike | None = option(
+        None,
+        "The unconverted model to learn from. By default the source that `convert` recorded.",
+        commands=("train",),
+        metavar="SOURCE",
+    )
+    chunk_tokens: int | None = option(
+        None, "The size of the teacher's chunks. By default what suits its head.", commands=("train",), least=16
+    )
+    max_examples: int | None = option(
+        32, "Evaluate on this many sequences. By default 32.", commands=("train",), least=1
+    )
+
+
+DISTILL = TaskSpec(
+    name="distill",
+    implementation="distillation.task.Distillation",
+    options=DistillOptions,
+    head="encoder",
+    auto_name="AutoModel",
+    architectures=(),  # It is no head's own task, and works on whichever the checkpoint has.
+    keeps_modules=True,
+    pipeline_tag="",
+    snippet="",
+    train_help="Teach a converted encoder, without labels, to give on whole documents what its source gives on chunks.",
+    data_help="Long texts, as for `train mlm`. A model that takes questions needs a table of questions and texts.",
+    several_sources=True,
+)

@@ -1,0 +1,58 @@
+"""Learning from the source over chunks."""
+
+import examples
+import pytest
+import tiny
+import torch
+from examples import NO_DROPOUT, QUICK
+from tiny import close
+
+import longconvert
+from longconvert.tasks.distillation.teacher import Teacher
+
+DATA = [row | {"question": "where is the river?"} for row in examples.texts(8)]
+OPTIONS = QUICK | {"eval_data": DATA, "eval_strategy": "no", "save_strategy": "no", "chunk_tokens": 32}
+
+
+def disagreement(model, teacher, output):
+    return longconvert.train_distill(model, output, DATA, teacher=teacher, **OPTIONS | {"learning_rate": 0}).metrics[
+        "loss"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("family", "head", "settings"),
+    [
+        *(("bert", head, {}) for head in tiny.HEADS),
+        *((family, "MaskedLM", {"attention": "linear"}) for family in ("roberta", "distilbert")),
+    ],
+)
+def test_every_head_comes_closer_to_its_teacher(family, head, settings, tmp_path):
+    model, source = tiny.checkpoint(tmp_path, family, head, NO_DROPOUT, **settings), tmp_path / "source"
+    after = longconvert.train_distill(
+        model, tmp_path / "taught", DATA, **OPTIONS | {"max_steps": 60 if settings else 30, "learning_rate": 2e-3}
+    )
+    assert after.metrics["loss"] < 0.8 * disagreement(model, source, tmp_path / "before")
+    assert type(tiny.auto(head).from_pretrained(tmp_path / "taught")).__name__.startswith("Long")
+
+
+def test_a_token_is_taught_from_the_chunk_in_which_it_has_most_context():
+    source, ids = tiny.source("bert", "TokenClassification"), torch.tensor([0, *range(10, 70), 2])
+    lesson, chunks = Teacher(source, 32, takes_best_chunk=False).teach({"input_ids": ids}, column=1, size=60)
+    assert [chunk.inputs["input_ids"][[0, 1, -2, -1]].tolist() for chunk in chunks] == [
+        [0, 10, 39, 2],
+        [0, 30, 59, 2],
+        [0, 50, 69, 2],
+    ]
+    first, second, third = (source(chunk.inputs["input_ids"][None]).logits[0] for chunk in chunks)
+    close(lesson.outputs["tokens"][1:-1], torch.cat([first[1:26], second[6:26], third[6:-1]]))
+
+
+def test_a_missing_or_unfit_teacher_is_refused(qa_model, mlm_model, tmp_path):
+    longconvert.train_distill(qa_model, tmp_path / "taught", DATA, **OPTIONS)
+    with pytest.raises(ValueError, match="--teacher"):
+        longconvert.train_distill(tmp_path / "taught", tmp_path / "again", DATA)
+    with pytest.raises(ValueError, match="cannot teach"):
+        longconvert.train_distill(qa_model, tmp_path / "again", DATA, teacher=mlm_model.with_name("source"))
+    with pytest.raises(ValueError, match="`question`"):
+        longconvert.train_distill(qa_model, tmp_path / "again", examples.texts())
