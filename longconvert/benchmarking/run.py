@@ -15,6 +15,8 @@ import transformers
 
 from ..checkpoints import Checkpoint, choose_device
 from ..folders import PathLike
+from ..inference.int8 import check_int8
+from ..inference.precision import PRECISIONS
 from ..modeling.settings import LENGTH_LIMIT
 from ..plotting.figures import check_picture
 from ..reports import Report
@@ -23,6 +25,20 @@ from .systems import PATTERNS, PEERS, SYSTEMS, Case
 logger = logging.getLogger("longconvert")
 
 MODES = ("forward", "training")
+# Those that decide the speed of fp32, bf16 and int8 on x86 and on ARM, as Linux names them.
+INSTRUCTION_SETS = (
+    "avx2",
+    "avx_vnni",
+    "avx512f",
+    "avx512_vnni",
+    "avx512_bf16",
+    "amx_int8",
+    "amx_bf16",
+    "asimddp",
+    "i8mm",
+    "bf16",
+    "sve",
+)
 
 
 class BenchmarkReport(Report):
@@ -42,6 +58,7 @@ def benchmark(
     repeats: int = 3,
     device: str | None = None,
     dtype: str = "float32",
+    precision: str = "fp32",
     backend: str = "sdpa",
     memory_limit: float | None = None,
     plot: PathLike | None = None,
@@ -53,25 +70,31 @@ def benchmark(
         model: A checkpoint whose size and settings are measured, as the system `model`. By default RoBERTa's base size.
         lengths: The input lengths.
         modes: `forward`, and `training` for a forward and a backward pass with dropout.
-        systems: Of our patterns and their peers; `patterns` stands for all of ours.
+        systems: Of our patterns, for all of which `patterns` stands, and their peers: `stock-longformer`,
+            `stock-bigbird`, `dense`, `chunks` (the source over overlapping chunks), `modernbert` and `floor` (the
+            matrix products alone). `fp32` is our model without `precision`. `padded-batch` is our model on four
+            sequences of the length and of 1/4, 1/8 and 1/16 of it, and `one-by-one` on the same four in turn.
         layers: By default the model's, or two.
         global_tokens: How many are global on inputs of over 512 tokens. BigBird has 128, as the stock class does.
         repeats: The timed steps of a case, after one to warm up. Their median is reported.
         device: By default an accelerator, if there is one.
         dtype: `float32`, `bfloat16` or `float16`.
-        backend: Ours: `sdpa` or `flex_attention`.
+        precision: For our systems' forward pass, as in `optimize`. Peers and training keep `dtype`.
+        backend: Ours: `sdpa`, `flex_attention` or `varlen`.
         memory_limit: The gigabytes that a case may add, on Linux, before it counts as out of memory.
         plot: A picture to write.
         revision: The revision of `model` on the Hub.
     """
     if systems is None:
-        systems = [*(["longformer", "bigbird"] if model is None else ["model"]), *PEERS]
+        ours = (["longformer", "bigbird"] if model is None else ["model"]) + ["fp32"] * (precision != "fp32")
+        systems = [*ours, *PEERS] + ["modernbert"] * (model is None)
     systems = [name for system in systems for name in (PATTERNS if system == "patterns" else [system])]
     for name, values, known in (
         ("systems", systems, SYSTEMS),
         ("modes", modes, MODES),
         ("dtype", [dtype], ("float32", "bfloat16", "float16")),
-        ("backend", [backend], ("sdpa", "flex_attention")),
+        ("backend", [backend], ("sdpa", "flex_attention", "varlen")),
+        ("precision", [precision], PRECISIONS),
     ):
         if not values or set(values) - set(known):
             raise ValueError(f"{name} must be among {', '.join(known)}; got {', '.join(values)}.")
@@ -79,7 +102,9 @@ def benchmark(
         raise ValueError(f"Lengths must be from 1 to {LENGTH_LIMIT}, and repeats and layers at least 1.")
     path = plot and check_picture(plot, [])
     config, where = _config(model and Checkpoint(model, revision), layers), choose_device(device)
-    shared = (config.to_dict(), global_tokens, str(where), dtype, backend)
+    if precision == "int8":
+        check_int8(where)
+    shared = (config.to_dict(), global_tokens, str(where), dtype, backend, precision)
     groups = [
         [asdict(Case(system, length, mode, *shared)) for system in systems] for mode in modes for length in lengths
     ]
@@ -97,7 +122,9 @@ def benchmark(
         raise OSError(f"The benchmark's worker ended with status {process.returncode}.")
     setup = {"layers": config.num_hidden_layers, "hidden_size": config.hidden_size, "global_tokens": global_tokens}
     report = BenchmarkReport(
-        machine=_machine(where), setup=setup | {"dtype": dtype, "backend": backend}, results=results
+        machine=_machine(where),
+        setup=setup | {"dtype": dtype, "precision": precision, "backend": backend},
+        results=results,
     )
     if path:
         draw(results, path)
@@ -116,15 +143,20 @@ def _config(model: Any, layers: int | None) -> Any:
 
 
 def _machine(device: torch.device) -> dict[str, Any]:
-    name = platform.processor() or platform.machine()
-    if device.type == "cuda":
-        name = torch.cuda.get_device_name(device)
-    elif (info := Path("/proc/cpuinfo")).exists():
-        name = next(
-            (line.split(":")[1].strip() for line in info.read_text().splitlines() if "model name" in line), name
-        )
+    info = Path("/proc/cpuinfo")
+    text = info.read_text() if info.exists() else ""
+    names = (line.split(":")[1].strip() for line in text.splitlines() if "model name" in line)
+    name = next(names, platform.processor() or platform.machine())
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else name
+    sets = [own for own in INSTRUCTION_SETS if own in text.split()] or [torch.backends.cpu.get_cpu_capability().lower()]
     versions = {"torch": torch.__version__, "transformers": transformers.__version__}
-    return {"device": str(device), "name": name, "threads": torch.get_num_threads(), **versions}
+    return {
+        "device": str(device),
+        "name": name,
+        "instruction_sets": sets,
+        "threads": torch.get_num_threads(),
+        **versions,
+    }
 
 
 def draw(results: list[dict[str, Any]], path: Path) -> None:
@@ -138,7 +170,11 @@ def draw(results: list[dict[str, Any]], path: Path) -> None:
         ):
             for index, system in enumerate(systems):
                 rows = [row for row in results if (row["mode"], row["system"]) == (mode, system) and row.get(key)]
-                style = {"linestyle": "--" if system in PEERS else "-", "marker": "o", "color": f"C{index}"}
+                style = {
+                    "linestyle": "--" if system in (*PEERS, "modernbert") else "-",
+                    "marker": "o",
+                    "color": f"C{index}",
+                }
                 axes.plot([row["length"] for row in rows], [row[key] for row in rows], label=system, **style)
             axes.set(xscale="log", yscale="log" if key == "added_mb" else "linear", xlabel="tokens", ylabel=label)
             axes.set(title=mode, xticks=lengths, xticklabels=[f"{length:,}" for length in lengths])

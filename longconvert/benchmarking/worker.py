@@ -18,6 +18,7 @@ import torch
 from .systems import Case, prepare
 
 OUT_OF_MEMORY = "out of memory"
+DTYPE_NAMES = {"float32": "fp32", "bfloat16": "bf16", "float16": "fp16"}
 
 
 def _memory(device: str, peak: bool) -> int:
@@ -46,7 +47,7 @@ def _serve(case: Case, pipe: Any, memory_limit: float | None) -> None:
     try:
         with suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")  # If memory runs out, this process goes first.
-        step = prepare(case)
+        step, precision = prepare(case)
         before = _memory(case.device, peak=False)
         if memory_limit:
             import resource
@@ -55,7 +56,7 @@ def _serve(case: Case, pipe: Any, memory_limit: float | None) -> None:
 
             limit = psutil.Process().memory_info().data + int(memory_limit * 1e9)
             resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
-        pipe.send({})
+        pipe.send({"precision": precision or DTYPE_NAMES[case.dtype]})
         while pipe.recv():
             began = time.perf_counter()
             factor = step()
@@ -76,7 +77,7 @@ class _Runner:
         self.process = context.Process(target=_serve, args=(case, theirs, memory_limit), daemon=True)
         self.process.start()
         theirs.close()
-        self._receive()
+        self.precision = self._receive().get("precision")
 
     def step(self) -> None:
         if self.error is None:
@@ -103,10 +104,11 @@ class _Runner:
         times = [step["seconds"] for step in self.steps[1:]]  # The first step warms up.
         seconds = statistics.median(times)
         return case | {
+            "precision": self.precision,
             "seconds": seconds,
             "fastest": min(times),
             "slowest": max(times),
-            "tokens_per_second": self.case.length / seconds,
+            "tokens_per_second": sum(self.case.lengths) / seconds,
             "added_mb": None if self.case.system == "floor" else self.steps[-1]["added"] / 1e6,
         }
 
