@@ -70,12 +70,13 @@ def choose_settings(
     source: Checkpoint,
     tensors: Mapping[str, torch.Tensor],
     settings: Mapping[str, Any],
+    given: Mapping[str, Any],
     data: PathLike,
     seconds: float,
     split: str | None,
     subset: str | None,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The caller's settings with the best change made, and the record of every candidate's loss.
+    """`settings` with the best change made to one that is not `given`, and the record of every candidate's loss.
 
     All candidates score one example before any scores the next, so they are always compared on the same ones.
     """
@@ -90,7 +91,7 @@ def choose_settings(
         raise ValueError(f"{data} has nothing longer than {default.dense_up_to} tokens, where settings would matter.")
     random.Random(0).shuffle(trials)
     # The positions of a source that is already long may be trained.
-    kept = [*fixed, *TABLE_SETTINGS, "skip_late_rows"] if previous_settings(source.config) else list(fixed)
+    kept = [*Settings.given(given), *[*TABLE_SETTINGS, "skip_late_rows"] * bool(previous_settings(source.config))]
     changes = candidates(default, source_length_of(source.config), kept, task.has_question)
     changes = [change for change in changes if _is_possible(source, fixed | change, tensors)]
 

@@ -15,6 +15,7 @@ from .conversion.config import long_config
 from .conversion.heads import architectures_of
 from .conversion.settings import resolve_settings
 from .conversion.side_files import write_side_files
+from .conversion.trust import should_measure, trusted_length, within_trust
 from .conversion.weights import convert_tensors, for_saving
 from .families.table import is_converted
 from .folders import PathLike, check_output, staged
@@ -35,6 +36,7 @@ class ConversionReport(Report):
     architecture: str
     task: str
     settings: dict[str, Any]
+    trusted_positions: int | None = None  # How many of the source's were measured to be sound.
     notes: list[str]
     calibration: dict[str, Any] | None = None
     checks: list[Check]
@@ -80,11 +82,15 @@ def convert(
     original.config.architectures = architectures_of(original.config, tensors)
     if calibrate is None and (split or subset):
         raise ValueError("split and subset choose the data to calibrate on; give calibrate too.")
+    trusted = None
+    if should_measure(original.config, original.tokenizer, settings):
+        trusted = trusted_length(original.load(dtype=torch.float32)[0], original.tokenizer, original.config)
+    given, settings = settings, within_trust(original.config, settings, trusted)
     if calibrate is not None:
         from .calibration import choose_settings  # It brings in the data libraries.
 
         settings, calibration = choose_settings(
-            original, tensors, settings, calibrate, calibrate_seconds, split, subset
+            original, tensors, settings, given, calibrate, calibrate_seconds, split, subset
         )
     resolved = resolve_settings(original.config, settings, tensors)
     config = long_config(original.config, resolved, original.tokenizer)
@@ -105,6 +111,7 @@ def convert(
             architecture=config.architectures[0],
             task=task_of(Checkpoint(folder)).name,
             settings=resolved.to_dict(),
+            trusted_positions=trusted,
             notes=notes,
             calibration=calibration,
             checks=verify_quickly(folder, original),

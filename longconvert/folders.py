@@ -8,7 +8,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from .extras import require
+
 PathLike = str | os.PathLike
+
+PICTURE_FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
 
 
 def check_output(output: PathLike, overwrite: bool, sources: Iterable[PathLike] = ()) -> Path:
@@ -111,3 +115,10 @@ def check_output_file(output: PathLike, inputs: Iterable[PathLike] = ()) -> Path
         raise ValueError(f"{output} is also an input; name another file to write.")
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
+
+
+def check_picture(output: PathLike, inputs: list[PathLike]) -> Path:
+    require("plot")
+    if Path(output).suffix.lower() not in PICTURE_FORMATS:
+        raise ValueError(f"{output} must end in one of {', '.join(PICTURE_FORMATS)}.")
+    return check_output_file(output, inputs)

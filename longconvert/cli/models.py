@@ -55,6 +55,9 @@ def verify(
     revision: flag.Revision = None,
     token: flag.Token = None,
     trust_remote_code: flag.Trust = False,
+    plot: Annotated[
+        str | None, Option(metavar="FILE", help="Draw how well a sentence is read at each place of a long input.")
+    ] = None,
     as_json: flag.Json = False,
 ) -> None:
     """Check that a converted checkpoint matches its source, loads without longconvert, and runs at full length."""
@@ -68,6 +71,10 @@ def export(
     to: Annotated[
         str, Option(help="transformers, for one of Transformers' own long classes such as Longformer; or onnx.")
     ],
+    precision: Annotated[
+        str | None,
+        Option(help="fp32 (the default), or for ONNX int8, which is smaller and faster and differs a little."),
+    ] = None,
     overwrite: flag.Overwrite = False,
     revision: flag.Revision = None,
     as_json: flag.Json = False,
@@ -125,8 +132,9 @@ def benchmark(
         str | None,
         Option(
             help="What to measure, with commas between: model; one of our patterns, such as longformer or bigbird, or "
-            "patterns for all; Transformers' stock-longformer or stock-bigbird; dense (full attention); floor (the "
-            "time that the matrix products alone would take)."
+            "patterns for all; fp32 (ours without --precision); Transformers' stock-longformer or stock-bigbird; "
+            "modernbert; dense (full attention); chunks (the unconverted model over chunks); floor (the time that the "
+            "matrix products alone would take); padded-batch or one-by-one (four inputs of different lengths)."
         ),
     ] = None,
     layers: Annotated[int | None, Option(help="How many layers to run. By default the model's.")] = None,
@@ -134,7 +142,10 @@ def benchmark(
     repeats: Annotated[int, Option(help="How many times to time each case.")] = 3,
     device: flag.Device = None,
     dtype: Annotated[str, Option(help="The type of the weights: float32, bfloat16 or float16.")] = "float32",
-    backend: Annotated[str, Option(help="What computes our attention: sdpa or flex_attention.")] = "sdpa",
+    precision: Annotated[
+        str, Option(help="The arithmetic of our forward pass: fp32, bf16, int8, or auto for the fastest.")
+    ] = "fp32",
+    backend: Annotated[str, Option(help="What computes our attention: sdpa, flex_attention or varlen.")] = "sdpa",
     memory_limit: Annotated[
         float | None, Option(help="Count a case as out of memory once it needs this many gigabytes more.")
     ] = None,

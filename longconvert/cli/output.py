@@ -67,6 +67,8 @@ def converted(report: Report) -> Iterator[str]:
     yield f"Converted {report['source']} to {output}, a {report['architecture']} of {settings['max_length']:,} tokens."
     shown = ("attention", "window", "positions", "global_tokens", "dense_up_to")
     yield "  " + ", ".join(f"{name} {settings[name]}" for name in shown)
+    if trusted := report.get("trusted_positions"):
+        yield f"  The source's first {trusted} positions measured sound; long inputs repeat {settings['cycle_rows']}."
     if calibration := report.get("calibration"):
         yield f"Calibrated on {calibration['examples']} examples of {calibration['data']}:"
         for candidate in calibration["candidates"]:
@@ -89,6 +91,15 @@ def converted(report: Report) -> Iterator[str]:
 
 def verified(report: Report) -> Iterator[str]:
     yield from checks(report)
+    if found := report.get("sweep"):
+        stretches = ", ".join(f"{first} to {last}" for first, last in found["blind"][:6])
+        yield (
+            f"Warning: a sentence is read badly where it ends at tokens {stretches}."
+            if stretches
+            else "No stretch is blind."
+        )
+        if found["jump"] is not None:
+            yield f"Where attention turns sparse, one more token changes the output by {found['jump']:.0%}."
     yield f"{report['model']} passed."
 
 

@@ -17,6 +17,7 @@ from .caveats import caveats
 from .config import long_config
 from .settings import resolve_settings
 from .side_files import set_tokenizer_length
+from .trust import should_measure, trusted_length, within_trust
 from .weights import convert_tensors
 
 
@@ -35,6 +36,8 @@ def convert_model(
         raise TypeError(f"convert_model takes a PreTrainedModel, not {type(model).__name__}; `convert` takes a name.")
     source_config = copy.deepcopy(model.config)
     source_config.architectures = [cls.__name__ for cls in type(model).__mro__]
+    if should_measure(source_config, tokenizer, settings):
+        settings = within_trust(source_config, settings, trusted_length(model, tokenizer, source_config))
     resolved = resolve_settings(source_config, settings, model.state_dict())
     config = long_config(source_config, resolved, tokenizer)
     tensors, notes = convert_tensors(model.state_dict(), source_config, config)

@@ -9,8 +9,7 @@ import torch
 from ..checkpoints import Checkpoint
 from ..conversion.settings import CAUSAL_DEFAULTS, resolve_settings
 from ..data.files import read_text
-from ..extras import require
-from ..folders import PathLike, check_output_file
+from ..folders import PathLike, check_picture
 from ..modeling.base import LongPreTrainedModel
 from ..modeling.masks import default_globals
 from ..modeling.patterns import Full, Prefix, RandomBlocks, Window, head_pattern
@@ -20,7 +19,6 @@ from ..reports import Report
 from .grids import Grid, pattern_grid, weights_grid
 
 LONGEST = 65_536
-FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
 
 
 class PlotReport(Report):
@@ -83,13 +81,6 @@ def plot(
         grids = [pattern_grid(chosen.attention, pattern, _global_tokens(chosen, length), chosen.causal)]
     _draw(grids, path, weights=file is not None)
     return PlotReport(output=str(output), length=grids[0].length, patterns=[grid.facts for grid in grids])
-
-
-def check_picture(output: PathLike, inputs: list[PathLike]) -> Path:
-    require("plot")
-    if Path(output).suffix.lower() not in FORMATS:
-        raise ValueError(f"{output} must end in one of {', '.join(FORMATS)}.")
-    return check_output_file(output, inputs)
 
 
 def _check_choice(checkpoint: Checkpoint | None, settings: Settings, layer: int, head: int) -> None:

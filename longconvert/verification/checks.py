@@ -41,6 +41,7 @@ class VerificationReport(Report):
     model: str
     passed: bool
     checks: list[Check]
+    sweep: dict[str, Any] | None = None
 
 
 class VerificationError(ValueError):

@@ -10,15 +10,16 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
-from ..checkpoints import REPORT_FILE, Checkpoint, read_json
+from ..checkpoints import Checkpoint
 from ..conversion.caveats import exact_length
 from ..families.table import family_of
-from ..folders import PathLike
+from ..folders import PathLike, check_picture
 from ..modeling.attention import BACKENDS, attention_modules, using_backend
 from ..modeling.settings import Settings
 from .checks import Check, VerificationReport, conclude, measured
 from .probes import OWN_DECODER_INPUT, difference, encoder_of, for_head, outputs_of, probe
 from .shipped_code import foreign_code
+from .sweep import draw, sweep
 
 LONGEST_ORACLE_INPUT = 2048
 
@@ -30,6 +31,7 @@ def verify(
     revision: str | None = None,
     token: str | bool | None = None,
     trust_remote_code: bool = False,
+    plot: PathLike | None = None,
 ) -> VerificationReport:
     """Check a converted checkpoint and return the report; raise `VerificationError` if a check fails.
 
@@ -40,10 +42,12 @@ def verify(
         revision: The revision of `model` on the Hub.
         token: A Hub token, for private models.
         trust_remote_code: Run model code that no release of longconvert wrote.
+        plot: A picture to write of the report's `sweep`, which shows any stretch of a long input that is read badly.
     """
+    picture = plot and check_picture(plot, [])
     checkpoint = Checkpoint(model, revision, token)
     checkpoint.require_converted()
-    original = _recorded_source(checkpoint) if source is None else Checkpoint(source)
+    original = checkpoint.recorded_source() if source is None else Checkpoint(source)
     if original is not None:
         original.token, original.trust_remote_code = token, trust_remote_code
     loaded, info = checkpoint.load(dtype=torch.float32)
@@ -52,7 +56,13 @@ def verify(
         _against_oracle(loaded),
         *_standalone(checkpoint, loaded, trust_remote_code),
     ]
-    return conclude(model, checks)
+    report = conclude(model, checks)
+    report.sweep = found = sweep(loaded, checkpoint.tokenizer)
+    if picture and found is None:
+        raise ValueError(f"{model} passed, but has no sweep to plot: that takes position embeddings and a tokenizer.")
+    if picture and found:
+        draw(found, picture)
+    return report
 
 
 def verify_quickly(folder: Path, source: Checkpoint) -> list[Check]:
@@ -61,15 +71,6 @@ def verify_quickly(folder: Path, source: Checkpoint) -> list[Check]:
     loaded, info = checkpoint.load(dtype=torch.float32)
     checks = [*_against_source(checkpoint, loaded, info, source, quick=True), _layer_against_oracle(loaded)]
     return conclude(f"The conversion of {source.name}", checks).checks
-
-
-def _recorded_source(checkpoint: Checkpoint) -> Checkpoint | None:
-    path = checkpoint.folder / REPORT_FILE
-    recorded = read_json(path) if path.is_file() else {}
-    if "source_id" in recorded:
-        return Checkpoint(recorded["source_id"], recorded.get("source_revision"))
-    folder = checkpoint.folder.resolve() / recorded["source_folder"] if "source_folder" in recorded else None
-    return Checkpoint(folder) if folder and (folder / "config.json").is_file() else None
 
 
 def _against_source(

@@ -1,0 +1,57 @@
+"""Measuring how far a source's positions can be trusted, and sweeping the converted model."""
+
+import pytest
+import tiny
+import transformers
+
+import longconvert
+from longconvert.verification.sweep import sweep
+
+
+def worn(sound):
+    """A tagger whose positions are alike up to `sound`, and mislead it from there on."""
+    source = tiny.source("bert", "TokenClassification", max_position_embeddings=512)
+    table = tiny.table(source.bert).data
+    table[:sound] *= 0.01
+    table[sound:] *= 30
+    return source
+
+
+@pytest.mark.parametrize(
+    ("sound", "cycle", "window"),
+    [(512, [64, 383], 512), (400, [64, 383], 512), (230, [37, 223], 320), (20, [64, 383], 512)],
+)
+def test_the_repeated_range_keeps_to_the_sound_positions(sound, cycle, window, tmp_path):
+    report = longconvert.convert(tiny.save(worn(sound), tmp_path / "source"), tmp_path / "long", max_length=1024)
+    assert (report.settings["cycle_rows"], report.settings["window"]) == (cycle, window)
+    assert report.trusted_positions is None if sound == 20 else sound - 48 <= report.trusted_positions <= sound + 16
+    source = worn(sound).train()
+    saved = longconvert.convert_model(source, tiny.tokenizer(), max_length=1024, window=64).config.longconvert
+    assert (saved["cycle_rows"], saved["window"], source.training) == (cycle, 64, True)
+
+
+def test_verify_shows_a_blind_stretch(tmp_path, cli, monkeypatch):
+    monkeypatch.setattr("longconvert.verification.verify._standalone", lambda *_: [])
+    source = tiny.save(worn(400), tmp_path / "source")
+    longconvert.convert(source, tmp_path / "sound", max_length=1024)
+    longconvert.convert(source, tmp_path / "blind", max_length=1024, skip_late_rows=False)
+    assert longconvert.verify(tmp_path / "sound").sweep["blind"] == []
+    ((first, last),) = cli("verify", tmp_path / "blind", "--plot", tmp_path / "sweep.png", "--json").json["sweep"][
+        "blind"
+    ]
+    assert 400 < first < last < 600
+    assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.real
+def test_a_real_reranker_is_measured_and_has_no_blind_stretch():
+    name = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    source, tokenizer = (
+        transformers.AutoModelForSequenceClassification.from_pretrained(name),
+        transformers.AutoTokenizer.from_pretrained(name),
+    )
+    found = {}
+    for kind, settings in {"measured": {}, "usual": {"cycle_rows": (64, 383), "global_pairs": False}}.items():
+        model = longconvert.convert_model(source, tokenizer, max_length=1024, **settings)
+        found[kind] = sweep(model, tokenizer)
+    assert (found["measured"].blind, bool(found["usual"].blind)) == ([], True)
