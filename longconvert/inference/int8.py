@@ -1,6 +1,8 @@
 """A linear layer that multiplies in 8-bit integers, on oneDNN's kernel for x86 CPUs."""
 
+import copy
 import platform
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -10,7 +12,7 @@ from torch.nn import functional
 
 TRAILER = 8  # torch's quantizer ends each token with its scale and its minimum, as two float32.
 LIMIT_WITHOUT_VNNI = 63
-TOKENS_PER_THREAD = 256  # So many at a time stay in a core's caches from one step to the next.
+TOKENS_PER_THREAD = 512  # Fewer at a time would stay in nearer caches, but each call of the kernel has a cost.
 
 
 def runs_int8(device: torch.device) -> bool:
@@ -49,7 +51,7 @@ class Int8Linear(nn.Module):
     is first centred and narrowed, and the weights and the bias make up for it (Xiao et al. 2023, SmoothQuant).
 
     Args:
-        weight: (outputs, inputs).
+        weight: (outputs, inputs), with inputs a multiple of 4.
         bias: (outputs,), or None.
         sample: Typical inputs, (tokens, inputs).
         limit: The largest integer weight. By default the largest that this CPU takes.
@@ -88,16 +90,32 @@ class Int8Linear(nn.Module):
         self.packed = _pack(self.weight)
 
     def forward(self, hidden: Tensor) -> Tensor:
-        tokens = hidden.detach().reshape(-1, self.in_features)
-        output = tokens.new_empty(len(tokens), self.out_features)
-        size = TOKENS_PER_THREAD * torch.get_num_threads()
-        for part, result in zip(tokens.split(size), output.split(size), strict=True):
-            smooth = torch.addcmul(self.shift, part, self.narrowing) if self.smooths else part
-            levels = torch.ops.quantized.embedding_bag_byte_prepack(smooth.contiguous())
-            scale, minimum = levels[:, -TRAILER:].flatten().clone().view(torch.float32).view(-1, 2).split(1, dim=1)
-            sums = _product(levels, self.packed, self.scales, self.zeros)
-            torch.addcmul(self.bias, sums, scale, out=result).addcmul_(minimum, self.sums)
-        return output.view(*hidden.shape[:-1], self.out_features)
+        return self.in_pieces(hidden, 1)[0]
+
+    def in_pieces(self, hidden: Tensor, count: int) -> list[Tensor]:
+        """The output, cut into `count` tensors of equally many channels."""
+        tokens, size = hidden.detach().reshape(-1, self.in_features), TOKENS_PER_THREAD * torch.get_num_threads()
+        if count == 1 and len(tokens) <= size:
+            sums, scale, minimum = self._multiply(tokens)
+            outputs = [torch.addcmul(self.bias, sums, scale, out=sums).addcmul_(minimum, self.sums)]
+        else:
+            outputs = [tokens.new_empty(len(tokens), self.out_features // count) for _ in range(count)]
+            for first in range(0, len(tokens), size):
+                sums, scale, minimum = self._multiply(tokens[first : first + size])
+                pieces = (own.chunk(count, -1) for own in (sums, self.bias, self.sums))
+                for output, piece, bias, weight_sums in zip(outputs, *pieces, strict=True):
+                    torch.addcmul(bias, piece, scale, out=output[first : first + size]).addcmul_(minimum, weight_sums)
+        return [output.view(*hidden.shape[:-1], output.shape[1]) for output in outputs]
+
+    def _multiply(self, tokens: Tensor) -> tuple[Tensor, ...]:
+        """The weights times each token's levels, and the scale and minimum for which those levels stand."""
+        smooth = torch.addcmul(self.shift, tokens, self.narrowing) if self.smooths else tokens.contiguous()
+        levels = torch.ops.quantized.embedding_bag_byte_prepack(smooth)
+        scale, minimum = levels.view(torch.float32)[:, -2:].split(1, dim=1)
+        return _product(levels, self.packed, self.scales, self.zeros), scale, minimum
+
+    def rounds_like(self, other: "Int8Linear") -> bool:
+        return torch.equal(self.shift, other.shift) and torch.equal(self.narrowing, other.narrowing)
 
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}"
@@ -109,3 +127,12 @@ class Int8Linear(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self.packed = _pack(self.weight)
+
+
+def joined(layers: Sequence[Int8Linear]) -> Int8Linear:
+    """One layer with the output channels of several that round their input alike."""
+    result = copy.deepcopy(layers[0])
+    for name in ("weight", "scales", "zeros", "sums", "bias"):
+        setattr(result, name, torch.cat([getattr(layer, name) for layer in layers]))
+    result.out_features, result.packed = len(result.weight), _pack(result.weight)
+    return result

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map_only
 from transformers import PreTrainedModel
 
 from .int8 import Int8Linear, check_int8, runs_int8
-from .quantizing import quantize, read_probe, relative_error, repeated_layers, warn_if_off, weight_of
+from .quantizing import fuse, quantize, read_probe, relative_error, repeated_layers, warn_if_off, weight_of
 
 logger = logging.getLogger("longconvert")
 
@@ -50,6 +50,7 @@ def optimize(model: PreTrainedModel, precision: str = "auto") -> PreTrainedModel
     result = copy.deepcopy(model, shared).eval().float()
     if precision == "int8":
         quantize(result)
+        fuse(result)
     if precision == "bf16":
         _to_bfloat16(result)
     if precision != "fp32":

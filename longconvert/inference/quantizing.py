@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,7 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from ..modeling.attention import attention_modules
-from .int8 import Int8Linear
+from .int8 import Int8Linear, joined
 
 logger = logging.getLogger("longconvert")
 
@@ -30,7 +31,7 @@ def repeated_layers(model: nn.Module) -> dict[str, nn.Module]:
         name: module
         for name, module in model.named_modules()
         if type(module) in (nn.Linear, Conv1D) and name.startswith(stacks)
-        if "_global" not in name and "lora_" not in name
+        if "_global" not in name and "lora_" not in name and weight_of(module).shape[1] % 4 == 0
     }
 
 
@@ -95,6 +96,14 @@ def quantize(model: PreTrainedModel, weight_limit: int | None = None) -> None:
     if len(chosen) < len(twins):
         logger.info("%d of %d layers stay in fp32, since int8 harms them", len(twins) - len(chosen), len(twins))
     warn_if_off("int8", error)
+
+
+def fuse(model: nn.Module) -> None:
+    """Make the query, the key and the value with one rounding of the input and one product."""
+    for attention in attention_modules(model):
+        layers = [getattr(attention, name) for name in attention.projection_names]
+        if layers and all(isinstance(layer, Int8Linear) and layer.rounds_like(layers[0]) for layer in layers):
+            attention.joint_projection = partial(joined(layers).in_pieces, count=len(layers))
 
 
 def warn_if_off(precision: str, error: float) -> None:

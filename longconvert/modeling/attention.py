@@ -1,6 +1,6 @@
 """The one attention module, which every family uses. It projects, and leaves the rest to a back end."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -53,6 +53,7 @@ class SparseSelfAttention(nn.Module):
         self.backend: Backend | None = None  # By default the one that `attn_implementation` names.
         # Rounding to int8 magnifies the last bits of attention, so there they must not depend on the batch.
         self.sequences_apart = False
+        self.joint_projection: Callable[[Tensor], list[Tensor]] | None = None  # A faster way to all three.
         self.num_heads = config.num_attention_heads
         if not self.head_size_field and config.hidden_size % self.num_heads:
             raise ValueError(f"The hidden size {config.hidden_size} is not a multiple of the {self.num_heads} heads.")
@@ -157,6 +158,8 @@ class SparseSelfAttention(nn.Module):
 
     def project(self, hidden: Tensor, cache: Any = None) -> tuple[Tensor, ...]:
         """The local query, key and value, each (batch * tokens, heads, head size)."""
+        if self.joint_projection is not None:
+            return tuple(map(self.by_head, self.joint_projection(hidden)))
         return tuple(self.by_head(layer(hidden)) for layer in self._layers(""))
 
     def by_head(self, states: Tensor) -> Tensor:

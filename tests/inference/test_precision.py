@@ -94,7 +94,7 @@ def test_embeddings_recorded_outputs_and_copies_work_and_saving_is_refused(name,
         optimize(fast, "fp32")
 
 
-@pytest.mark.parametrize(("inputs", "outputs"), [(64, 96), (97, 30)])
+@pytest.mark.parametrize(("inputs", "outputs"), [(64, 96), (100, 30)])
 def test_a_token_is_exactly_the_same_beside_any_other(inputs, outputs):
     torch.manual_seed(0)
     weight, bias, tokens = torch.randn(outputs, inputs), torch.randn(outputs), torch.randn(700, inputs)
