@@ -115,6 +115,12 @@ class LongBertStyleLayer:
     def stack(cls: Any, config: PreTrainedConfig) -> PlainStack:
         return PlainStack(config, (cls(config, index) for index in range(config.num_hidden_layers)))
 
+    def forward(self, hidden_states: Tensor, attention_mask: Layout, **kwargs: Any) -> Tensor:
+        if not finishes_in_slices(self, hidden_states):
+            return super().forward(hidden_states, attention_mask, **kwargs)  # type: ignore[misc]
+        attended, _ = self.attention.self(hidden_states, attention_mask, **kwargs)
+        return in_slices(lambda *own: self.feed_forward_chunk(self.attention.output(*own)), attended, hidden_states)
+
     def feed_forward_chunk(self, attention_output: Tensor) -> Tensor:
         # Only a plain layer can be called again: a sharded one has let its weights go, and an adapter has dropout.
         if self.training and attention_output.shape[1] > FEED_FORWARD_TOKENS and is_plain_linear(self.output.dense):
@@ -133,10 +139,18 @@ class LongBertStyleLayer:
         return output.LayerNorm(output.dropout(narrow) + hidden)
 
 
-def in_slices(function: Callable[[Tensor], Tensor], hidden: Tensor) -> Tensor:
-    """Apply a function of single tokens to a long input slice by slice, so that its wide middle stays small."""
+def finishes_in_slices(layer: Any, hidden: Tensor) -> bool:
+    """Whether all that follows attention should run slice by slice, so that each slice stays in a CPU's caches."""
+    if torch.compiler.is_compiling() or layer.training or torch.is_grad_enabled() or hidden.device.type != "cpu":
+        return False
+    return hidden.shape[1] > FEED_FORWARD_TOKENS and not is_watched(layer.children())
+
+
+def in_slices(function: Callable[..., Tensor], hidden: Tensor, *others: Tensor) -> Tensor:
+    """Apply a function of single tokens to long inputs slice by slice, so that its wide middle stays small."""
     # Under ZeRO-3 each call of a module gathers its weights, so every process must make the same calls.
     if torch.compiler.is_compiling() or hidden.shape[1] <= FEED_FORWARD_TOKENS or is_deepspeed_zero3_enabled():
-        return function(hidden)
+        return function(hidden, *others)
     size = FEED_FORWARD_TOKENS if hidden.device.type == "cpu" else 16 * FEED_FORWARD_TOKENS
-    return torch.cat([function(part) for part in hidden.chunk(-(-hidden.shape[1] // size), dim=1)], dim=1)
+    slices = (tensor.chunk(-(-hidden.shape[1] // size), dim=1) for tensor in (hidden, *others))
+    return torch.cat([function(*own) for own in zip(*slices, strict=True)], dim=1)

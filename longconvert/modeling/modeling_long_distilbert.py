@@ -10,7 +10,8 @@ from .attention import SparseSelfAttention
 from .base import LongEncoder
 from .config import LongConfig
 from .heads import LongChoiceHead, LongLabelledHead, LongQuestionHead, LongSequenceHead
-from .layers import PlainStack, in_slices
+from .layers import PlainStack, finishes_in_slices, in_slices
+from .layout import Layout
 
 
 class LongDistilBertConfig(LongConfig, DistilBertConfig):
@@ -35,15 +36,27 @@ class LongDistilBertFeedForward(stock.FFN):
         return in_slices(self.ff_chunk, hidden_states)
 
 
+class LongDistilBertLayer(stock.TransformerBlock):
+    def __init__(self, config: LongDistilBertConfig, layer_idx: int) -> None:
+        super().__init__(config)
+        self.attention, self.ffn = LongDistilBertAttention(config, layer_idx), LongDistilBertFeedForward(config)
+
+    def forward(self, hidden_states: Tensor, attention_mask: Layout, **kwargs: Any) -> Tensor:
+        if kwargs.get("output_attentions") or not finishes_in_slices(self, hidden_states):
+            return super().forward(hidden_states, attention_mask, **kwargs)
+        return in_slices(self._finish, self.attention.attend(hidden_states, attention_mask)[0], hidden_states)
+
+    def _finish(self, attended: Tensor, hidden: Tensor) -> Tensor:
+        hidden = self.sa_layer_norm(self.attention.out_lin(attended) + hidden)
+        return self.output_layer_norm(self.ffn(hidden) + hidden)
+
+
 class LongDistilBertModel(LongEncoder, stock.DistilBertModel):
     config_class = LongDistilBertConfig
-    _can_record_outputs = {"hidden_states": stock.TransformerBlock, "attentions": SparseSelfAttention}
+    _can_record_outputs = {"hidden_states": LongDistilBertLayer, "attentions": SparseSelfAttention}
 
     def make_sparse(self) -> None:
-        layers = [stock.TransformerBlock(self.config) for _ in range(self.config.n_layers)]
-        for index, layer in enumerate(layers):
-            layer.attention = LongDistilBertAttention(self.config, index)
-            layer.ffn = LongDistilBertFeedForward(self.config)
+        layers = (LongDistilBertLayer(self.config, index) for index in range(self.config.n_layers))
         self.transformer = PlainStack(self.config, layers)
 
 

@@ -223,6 +223,9 @@ def test_feed_forward_slices_change_neither_outputs_nor_gradients(family, monkey
         output = run(model, tiny.batch([150, 80]))
         results.append((output, torch.autograd.grad(output.sin().mean(), model.parameters(), materialize_grads=True)))
     close(*results, 1e-5)
+    with torch.no_grad():
+        close(run(model.eval(), tiny.batch([150, 80])), results[0][0], 1e-5)
+        assert len(model(**tiny.batch([150]), output_attentions=True).attentions) == 2
 
 
 @pytest.mark.parametrize(
