@@ -10,7 +10,7 @@ from .tasks.options import EvaluateOptions, TrainOptions
 from .tasks.spec import TaskSpec
 
 if TYPE_CHECKING:
-    from .tasks.task import EvaluationReport
+    from .tasks.outcomes import EvaluationReport
     from .training.run import TrainingReport
 
 

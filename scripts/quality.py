@@ -23,8 +23,9 @@ from longconvert.checkpoints import Checkpoint
 from longconvert.cli.output import table
 from longconvert.conversion.settings import resolve_settings
 from longconvert.inference.evaluation import paired_interval
+from longconvert.tasks.outcomes import Outcome, by_tokens, mean
 from longconvert.tasks.table import TASKS
-from longconvert.tasks.task import Outcome, Reading, by_tokens, mean
+from longconvert.tasks.task import Reading
 
 Result = tuple[Outcome, float]  # With its seconds.
 

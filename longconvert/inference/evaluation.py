@@ -11,8 +11,9 @@ from tqdm.auto import tqdm
 from ..checkpoints import Checkpoint
 from ..folders import PathLike
 from ..tasks.options import EvaluateOptions, TaskOptions
+from ..tasks.outcomes import EvaluationReport, Outcome, mean
 from ..tasks.table import task_named
-from ..tasks.task import EvaluationReport, Outcome, Reading, Task, mean
+from ..tasks.task import Reading, Task
 from .loading import load_model
 
 RESAMPLES = 2000

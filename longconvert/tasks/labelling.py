@@ -13,7 +13,8 @@ from transformers import PreTrainedModel, TrainingArguments
 
 from ..data.arrow import to_dataset
 from .batching import IGNORED, Collator, run_windows
-from .task import Outcome, Reading, Task
+from .outcomes import Outcome
+from .task import Reading, Task
 from .windows import Tokens, Window, Windower
 
 logger = logging.getLogger("longconvert")

@@ -1,12 +1,10 @@
 """A task: all that is particular to a head. Training, evaluation, prediction and calibration are written over it."""
 
-import bisect
-import itertools
 import logging
 import random
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -20,7 +18,8 @@ from ..data.files import read_text
 from ..data.records import EVALUATION_SPLITS
 from ..data.splits import choose_split
 from ..families.table import family_of, is_converted
-from ..reports import Report, command
+from ..reports import command
+from .outcomes import EvaluationReport, Outcome
 from .spec import TaskSpec
 from .windows import Windower
 
@@ -29,7 +28,6 @@ logger = logging.getLogger("longconvert")
 FEWEST_TO_SPLIT = 5
 MOST_HELD_OUT = 1000
 CALIBRATION_EXAMPLES = 500
-LENGTH_EDGES = (0, 512, 1024, 2048, 4096, 8192)
 
 Record = dict[str, Any]
 
@@ -42,35 +40,6 @@ class Reading:
     overlap: int | None = None
     truncate: bool = False
     merge: str | None = None  # How the windows' results are put together, where a task knows several ways.
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """One example's result. The main metric of some examples is the sum of `total` over the sum of `weight`."""
-
-    total: float
-    weight: float = 1.0
-    tokens: int | None = None  # The length or position by which scores are grouped.
-    details: dict[str, Any] = field(default_factory=dict)
-
-
-class EvaluationReport(Report):
-    """What every task reports beside its own metrics.
-
-    A baseline also has its `chunk_tokens` and `merge`, and the model's `difference` from it in the main `metric`, with
-    a paired 95% bootstrap `interval`.
-    """
-
-    seconds: float
-    metric: str | None = None
-    split: str | None = None
-    precision_used: str | None = None
-    notes: dict[str, Any] | None = None
-    baseline: dict[str, Any] | None = None
-    chunk_tokens: int | None = None
-    merge: str | None = None
-    difference: float | None = None
-    interval: list[float] | None = None
 
 
 class Task:
@@ -277,18 +246,3 @@ class Task:
         if needed_for and not questions:
             raise ValueError(f"{self.checkpoint.name} {needed_for}; give --question or --questions.")
         return list(dict.fromkeys(questions))
-
-
-def mean(outcomes: Sequence[Outcome]) -> float:
-    weight = sum(outcome.weight for outcome in outcomes)
-    return sum(outcome.total for outcome in outcomes) / weight if weight else 0.0
-
-
-def by_tokens(outcomes: Sequence[Outcome]) -> dict[str, list[Outcome]]:
-    """Outcomes by the range that their `tokens` lie in. Those that have none come last."""
-    names = [f"{low}-{high - 1}" for low, high in itertools.pairwise(LENGTH_EDGES)] + [f"{LENGTH_EDGES[-1]}+"]
-    groups: dict[str, list[Outcome]] = {name: [] for name in (*names, "none")}
-    for outcome in outcomes:
-        name = "none" if outcome.tokens is None else names[bisect.bisect(LENGTH_EDGES, outcome.tokens) - 1]
-        groups[name].append(outcome)
-    return {name: group for name, group in groups.items() if group}

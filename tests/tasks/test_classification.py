@@ -14,7 +14,7 @@ from sklearn import metrics as reference
 import longconvert
 from longconvert.tasks.classification.labels import match_labels
 from longconvert.tasks.classification.metrics import summarize
-from longconvert.tasks.task import Outcome
+from longconvert.tasks.outcomes import Outcome
 
 
 @pytest.fixture(scope="module")

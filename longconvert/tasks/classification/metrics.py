@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..labelling import class_scores, precision_recall_f1
-from ..task import EvaluationReport, Outcome, by_tokens, mean
+from ..outcomes import EvaluationReport, Outcome, by_tokens, mean
 
 
 class ClassificationReport(EvaluationReport):

@@ -14,7 +14,8 @@ from transformers import PreTrainedModel
 from ...data.documents import Document
 from ..batching import Collator
 from ..labelling import LabellingTask, Scored
-from ..task import Outcome, Reading, Record
+from ..outcomes import Outcome
+from ..task import Reading, Record
 from ..windows import Tokens, Window, Windower
 from .labels import is_unnamed, match_labels
 from .metrics import ClassificationReport, summarize

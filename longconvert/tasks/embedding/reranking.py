@@ -10,7 +10,8 @@ from transformers import PreTrainedModel
 
 from ...data.documents import Document
 from ..batching import run_windows
-from ..task import Outcome, Reading, Record
+from ..outcomes import Outcome
+from ..task import Reading, Record
 from .reading import RetrievalData
 from .search import SearchTask, ranking_outcome
 

@@ -6,7 +6,8 @@ from statistics import fmean
 from typing import Any
 
 from ...extras import require
-from ..task import EvaluationReport, Outcome, Task
+from ..outcomes import EvaluationReport, Outcome
+from ..task import Task
 from .reading import RetrievalData, read_retrieval
 from .spec import EmbedOptions
 

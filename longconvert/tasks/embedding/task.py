@@ -16,7 +16,8 @@ from ...data.arrow import to_dataset
 from ...data.documents import Document
 from ...data.tally import Tally
 from ...extras import require
-from ..task import Outcome, Reading, Record
+from ..outcomes import Outcome
+from ..task import Reading, Record
 from .reading import RetrievalData
 from .search import DEPTH, METRICS, SearchTask, evaluator, ranking_outcome
 from .vectors import embed, prompt_for

@@ -16,7 +16,8 @@ from ...data.tally import Tally
 from ...families.family import Kind
 from ...families.table import find_family
 from ..batching import IGNORED
-from ..task import CALIBRATION_EXAMPLES, EvaluationReport, Outcome, Reading, Record, Task, mean
+from ..outcomes import EvaluationReport, Outcome, mean
+from ..task import CALIBRATION_EXAMPLES, Reading, Record, Task
 from .corpus import pack
 from .objectives import Objective, summed_loss
 from .spec import LanguageOptions

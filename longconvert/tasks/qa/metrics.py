@@ -9,7 +9,7 @@ import datasets
 import torch
 from transformers import PreTrainedTokenizerBase
 
-from ..task import Outcome, by_tokens, mean
+from ..outcomes import Outcome, by_tokens, mean
 from ..windows import Tokens, Windower
 from .decoding import Decoder
 from .reader import QAData

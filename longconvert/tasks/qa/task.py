@@ -11,7 +11,8 @@ from transformers import PreTrainedModel, TrainingArguments
 from ...checkpoints import Checkpoint, write_json
 from ...data.documents import Document
 from ...folders import PathLike, check_output_file
-from ..task import CALIBRATION_EXAMPLES, EvaluationReport, Outcome, Reading, Record, Task
+from ..outcomes import EvaluationReport, Outcome
+from ..task import CALIBRATION_EXAMPLES, Reading, Record, Task
 from .answering import knows_no_answer, read_questions, remember_separator, sentence_around
 from .decoding import Decoder
 from .features import QACollator, qa_features

@@ -22,7 +22,8 @@ from ...data.documents import Document
 from ...data.tally import Tally
 from ...extras import require
 from ..batching import IGNORED, Collator, run_windows
-from ..task import EvaluationReport, Outcome, Reading, Record, Task
+from ..outcomes import EvaluationReport, Outcome
+from ..task import Reading, Record, Task
 from .reading import SummaryData, read_summaries
 from .spec import SummarizeOptions
 

@@ -15,7 +15,8 @@ from transformers import PreTrainedModel
 from ...data.documents import Document
 from ..batching import IGNORED, Collator
 from ..labelling import LabellingTask, Scored, class_scores, precision_recall_f1
-from ..task import EvaluationReport, Outcome, Reading, Record
+from ..outcomes import EvaluationReport, Outcome
+from ..task import Reading, Record
 from ..windows import Tokens, Window, best_placed, columns_of
 from .reading import TaggedData, read_tagged
 from .schemes import entities_of
