@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 from transformers import PreTrainedModel
 
+from ..modeling.attention import attention_modules
 from .int8 import Int8Linear, check_int8, runs_int8
-from .quantizing import fuse, quantize, read_probe, relative_error, repeated_layers, warn_if_off, weight_of
+from .quantizing import fuse, quantize, read_probe, relative_error, repeated_layers, steady, warn_if_off, weight_of
 
 logger = logging.getLogger("longconvert")
 
@@ -51,6 +52,7 @@ def optimize(model: PreTrainedModel, precision: str = "auto") -> PreTrainedModel
     if precision == "int8":
         quantize(result)
         fuse(result)
+        steady(result)
     if precision == "bf16":
         _to_bfloat16(result)
     if precision != "fp32":
@@ -63,6 +65,8 @@ def _to_bfloat16(model: PreTrainedModel) -> None:
     expected = read_probe(model, seed=1)
     for parameter in model.parameters():  # Buffers, such as rotary frequencies, need their precision.
         parameter.data = parameter.data.bfloat16()
+    for attention in attention_modules(model):
+        attention.sequences_apart = model.device.type == "cpu"
     model.register_forward_pre_hook(_with_bfloat16_embeddings, with_kwargs=True)
     model.register_forward_hook(_with_float32_outputs)
     warn_if_off("bf16", relative_error(read_probe(model, seed=1), expected))

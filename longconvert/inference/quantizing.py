@@ -6,15 +6,18 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from ..modeling.attention import attention_modules
+from ..verification.probes import encoder_of
 from .int8 import Int8Linear, joined
 
 logger = logging.getLogger("longconvert")
 
 PROBE_TOKENS = 128
+BLOCK_TOKENS = 128
 # Relative errors on the probe. The fine-tuned encoders that we tried have about 0.01 in most layers, 0.09 in the
 # worst, and 0.08 at the end.
 LAYER_LIMIT = 0.12
@@ -104,6 +107,29 @@ def fuse(model: nn.Module) -> None:
         layers = [getattr(attention, name) for name in attention.projection_names]
         if layers and all(isinstance(layer, Int8Linear) and layer.rounds_like(layers[0]) for layer in layers):
             attention.joint_projection = partial(joined(layers).in_pieces, count=len(layers))
+
+
+class BlockLinear(nn.Module):
+    """An fp32 layer that takes equally many tokens at a time, since their number changes how a product rounds."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.weight, self.bias = layer.weight, layer.bias
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        tokens = hidden.reshape(-1, hidden.shape[-1])
+        blocks = functional.pad(tokens, (0, 0, 0, -len(tokens) % BLOCK_TOKENS)).split(BLOCK_TOKENS)
+        output = torch.cat([functional.linear(block, self.weight, self.bias) for block in blocks])
+        return output[: len(tokens)].unflatten(0, hidden.shape[:-1])
+
+
+def steady(model: PreTrainedModel) -> None:
+    """Keep the last bits of the fp32 layers that feed int8 ones from depending on the batch, as int8 magnifies them."""
+    if model.can_generate() and not model.config.is_encoder_decoder:  # It reads one token at a time.
+        return
+    encoder = encoder_of(model)
+    layers = (layer for name, layer in encoder.named_modules() if "_global" not in name and "pooler" not in name)
+    replace_modules(encoder, {layer: BlockLinear(layer) for layer in layers if type(layer) is nn.Linear})
 
 
 def warn_if_off(precision: str, error: float) -> None:

@@ -51,7 +51,7 @@ class SparseSelfAttention(nn.Module):
         super().__init__()
         self.config, self.layer_idx, self.overrides = config, layer_idx, Settings.given(settings)
         self.backend: Backend | None = None  # By default the one that `attn_implementation` names.
-        # Rounding to int8 magnifies the last bits of attention, so there they must not depend on the batch.
+        # Rounding to int8 or bf16 magnifies the last bits of attention, so there they must not depend on the batch.
         self.sequences_apart = False
         self.joint_projection: Callable[[Tensor], list[Tensor]] | None = None  # A faster way to all three.
         self.num_heads = config.num_attention_heads

@@ -132,6 +132,9 @@ def test_a_layer_that_int8_harms_stays_in_fp32(caplog):
         fast = optimize(model, "int8")
     assert len(in_int8(fast)) == 11 and "encoder.layer.0.output.dense" not in in_int8(fast)
     assert "1 of 12 layers stay in fp32" in caplog.text and "off" not in caplog.text
+    kept, tokens = fast.encoder.layer[0].output.dense, torch.randn(300, 48)
+    close(kept(tokens), layer.output.dense(tokens))
+    assert torch.equal(kept(tokens[7:8]), kept(tokens)[7:8])
 
 
 def test_a_result_that_stays_off_is_reported(monkeypatch, caplog):
