@@ -50,8 +50,7 @@ def read_probe(model: PreTrainedModel, seed: int) -> Tensor:
     length = min(PROBE_TOKENS, *(limit * 3 // 4 if limit else PROBE_TOKENS for limit in limits))
     ids = torch.randint(config.vocab_size // 30, config.vocab_size // 6 + 1, (1, length), generator=generator)
     inputs = dict.fromkeys(["input_ids"] + ["decoder_input_ids"] * config.is_encoder_decoder, ids.to(model.device))
-    output = model(**inputs) if config.is_encoder_decoder else model.base_model(**inputs)
-    return output[0][0].float()
+    return model.base_model(**inputs)[0][0].float()
 
 
 def relative_error(got: Tensor, expected: Tensor) -> float:

@@ -6,6 +6,7 @@ import torch
 import transformers
 from tiny import close, run
 
+import longconvert
 from longconvert.modeling.seq2seq_heads import passages
 
 HEADS = ["SequenceClassification", "QuestionAnswering"]
@@ -73,3 +74,10 @@ def test_a_classifier_needs_an_end_of_sequence_token():
     model, ids = tiny.convert(tiny.source("bart", "SequenceClassification")), tiny.batch([20])["input_ids"]
     with pytest.raises(ValueError, match="end-of-sequence"):
         model(ids[:, :3])
+
+
+@pytest.mark.parametrize("family", ["bart", "t5"])
+def test_a_classifier_runs_in_bfloat16(family):
+    model, inputs = tiny.convert(tiny.source(family, "SequenceClassification")), tiny.batch([150, 70])
+    exact, rounded = run(model, inputs), run(longconvert.optimize(model, "bf16"), inputs)
+    assert 0 < (rounded - exact).norm() < 0.1 * exact.norm()
