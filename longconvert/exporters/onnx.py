@@ -86,8 +86,13 @@ def export_onnx(source: Checkpoint, folder: Path, precision: str = "fp32") -> di
 
 def _tidy(model: Any) -> None:
     """The cheap part of the exporter's optimizer. The rest takes seconds a layer, and runtimes do it on loading."""
+    import onnx_ir as ir
     from onnx_ir.passes import common
 
+    for node in model.graph:
+        if node.op_type == "CastLike" and node.inputs[1].dtype:  # ONNX Runtime would warn that it cannot fold these.
+            node.op_type, node.attributes["to"] = "Cast", ir.AttrInt64("to", node.inputs[1].dtype)
+            node.resize_inputs(1)
     for step in (
         common.InlinePass(),
         common.RemoveUnusedNodesPass(),

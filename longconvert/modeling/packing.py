@@ -75,6 +75,11 @@ class PackedLayout(Layout):
     def unpack(self, hidden: Tensor) -> Tensor:
         return _spread(hidden[0], self.index.to(hidden.device), self).unflatten(0, (self.batch, self.width))
 
+    def as_output(self, hidden: Tensor) -> Tensor:
+        """Unpacking has made the zeros, so only padding before or within a sequence leaves anything to do."""
+        whole = all(extent.length == extent.tokens and not extent.start for extent in self.extents)
+        return hidden if whole else super().as_output(hidden)
+
     def split(self, *tensors: Tensor) -> list[tuple[Any, ...]]:
         """Each part, with its share of some (packed tokens, ...) tensors, spread out."""
         shares = zip(*(tensor.split([part.size for part in self.parts]) for tensor in tensors), strict=True)
