@@ -17,6 +17,7 @@ from .conversion.cycles import CONTRAST, allows_window
 from .conversion.model import assemble
 from .conversion.settings import (
     NO_CYCLE,
+    QUESTION_SHARPNESS,
     TABLE_SETTINGS,
     previous_settings,
     resolve_settings,
@@ -47,6 +48,8 @@ def candidates(
     changes: list[dict[str, Any]] = []
     if default.cycle_rows and not default.cycle_fade and not default.causal:
         changes.append({"skip_late_rows": not default.skip_late_rows})
+    if default.dense_up_to and default.global_tokens != "none":
+        changes.append({"global_sharpness": QUESTION_SHARPNESS if default.global_sharpness == 1 else 1.0})
     if default.attention == "bigbird" and default.random_blocks:
         changes += [{"random_bias": 0.0}, {"random_bias": -8.0}]
     if default.attention in ("longformer", "bigbird") and isinstance(default.window, int):

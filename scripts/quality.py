@@ -44,6 +44,19 @@ def part_of(items: Sequence[Any], part: str) -> list[Any]:
     return list({"tuning": items[: len(items) // 3], "report": items[len(items) // 3 :], "all": items}[part])
 
 
+def merged(squad: str, folder: Path) -> Path:
+    """A copy of a SQuAD file in which each third of the articles is one article."""
+    articles, path = json.loads(Path(squad).read_bytes())["data"], folder / f"merged-{Path(squad).name}"
+    size = len(articles) // 3
+    thirds = articles[:size], articles[size : 2 * size], articles[2 * size :]
+    data = [
+        {"title": third[0]["title"], "paragraphs": [own for article in third for own in article["paragraphs"]]}
+        for third in thirds
+    ]
+    path.write_text(json.dumps({"data": data}))
+    return path
+
+
 class Benchmark:
     """Some of a task's examples, and a way to score each with a system."""
 
@@ -51,13 +64,13 @@ class Benchmark:
         self.options, self.source, spec = options, Checkpoint(options.model), TASKS[options.task]
         own = spec.options(**{"join_paragraphs": options.length - QUESTION_ROOM} if options.task == "qa" else {})
         self.task = spec.load()(spec, self.source, own, options.length)
-        self.data = self.task.read(options.data, ["train"])
+        options.cache.mkdir(parents=True, exist_ok=True)
+        self.data = self.task.read(merged(options.data, options.cache) if options.merge else options.data, ["train"])
         self.indices = (
             self._questions() if options.task == "qa" else part_of(range(self.task.count(self.data) - 1), options.part)
         )
         random.Random(0).shuffle(self.indices)
         del self.indices[options.examples :]
-        options.cache.mkdir(parents=True, exist_ok=True)
 
     def _questions(self) -> list[int]:
         options, articles = self.options, list(self.data.questions["article"])
@@ -74,18 +87,21 @@ class Benchmark:
         return {"max_length": self.options.length} | (CONVERTED[system] if system in CONVERTED else json.loads(system))
 
     def prepare(self, system: str) -> tuple[Any, Reading]:
-        model = self.task.load(None)
+        model, reading = self.task.load(None), self.task.reading
         if system in DENSE:
-            return model, self.task.for_source(self.source).baselines(None)[system][0]
-        return longconvert.convert_model(model, self.task.tokenizer, **self.settings(system)), self.task.reading
+            reading = self.task.for_source(self.source).baselines(self.options.chunk_tokens)[system][0]
+        else:
+            model = longconvert.convert_model(model, self.task.tokenizer, **self.settings(system))
+        return longconvert.optimize(model, self.options.precision), reading
 
     def results(self, system: str) -> Iterator[Result]:
-        options, recipe = self.options, system
+        options, recipe = self.options, f"{system} {self.options.chunk_tokens}"
         if system not in DENSE:
             recipe = str(resolve_settings(self.source.config, self.settings(system), self.source.tensors()))
         prepared = cache(partial(self.prepare, system))
+        run = [getattr(options, name) for name in ("task", "model", "data", "length", "merge", "precision")]
         for index in self.indices:
-            key = [longconvert.__version__, options.task, options.model, options.data, options.length, recipe, index]
+            key = [longconvert.__version__, *run, recipe, index]
             path = options.cache / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()}.json"
             if not path.exists():
                 (model, reading), example, began = prepared(), self.task.select(self.data, [index]), time.perf_counter()
@@ -134,6 +150,9 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     parser.add_argument("--part", choices=("tuning", "report", "all"), default="report")
     parser.add_argument("--shortest", type=int, default=512, help="QA documents must have more tokens than this")
     parser.add_argument("--longest", type=int, help="and at most this many; by default --length")
+    parser.add_argument("--merge", action="store_true", help="let a QA document run on into the next SQuAD article")
+    parser.add_argument("--chunk-tokens", type=int, help="by default the task's usual size")
+    parser.add_argument("--precision", default="fp32", help="of every system")
     parser.add_argument("--cache", type=Path, default=Path(".quality-cache"))
     parser.add_argument("--plot", type=Path, help="for QA, a picture of F1 against the answer's position")
     return parser.parse_args(arguments)

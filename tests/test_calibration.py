@@ -30,7 +30,8 @@ def test_calibration_leaves_a_long_source_its_positions(tmp_path):
     table(model.bert).data[40] += 1
     source, data = tiny.save(model, tmp_path / "source"), tiny.write_lines(tmp_path / "data.jsonl", tiny.qa_rows(4))
     record = longconvert.convert(source, tmp_path / "long", calibrate=data)["calibration"]
-    assert {name for candidate in record["candidates"] for name in candidate["settings"]} == {"window"}
+    tried = {name for candidate in record["candidates"] for name in candidate["settings"]}
+    assert tried == {"window", "global_sharpness"}
 
 
 def test_calibration_reads_the_training_split_unless_another_is_chosen(tmp_path):

@@ -7,7 +7,7 @@ from torch import Tensor
 from transformers import PreTrainedConfig
 
 from ..checkpoints import usable_length
-from ..families.family import Family
+from ..families.family import Family, Kind
 from ..families.table import family_for, family_of, is_converted
 from ..modeling.settings import Settings
 from .cycles import default_cycle
@@ -20,6 +20,7 @@ CAUSAL_DEFAULTS: dict[str, Any] = {
 }
 # Positions repeat, so a random block can hold what looks like a token's neighbour. Untrained heads fall for that.
 RANDOM_BIAS = -4.0
+QUESTION_SHARPNESS = 1.3  # docs/quality.md has the measurements.
 CYCLE_SHAPE = ("cycle_fade", "cycle_contrast")  # They are chosen to suit the range.
 TABLE_SETTINGS = ("positions", "cycle_rows", *CYCLE_SHAPE)  # How the position table grows.
 NO_CYCLE = {name: getattr(Settings, name) for name in ("cycle_rows", *CYCLE_SHAPE, "skip_late_rows")}
@@ -36,6 +37,13 @@ def previous_settings(config: PreTrainedConfig) -> dict[str, Any]:
 def source_length_of(config: PreTrainedConfig) -> int:
     """How many positions were learnt before any conversion."""
     return getattr(config, "longconvert", {}).get("source_length", usable_length(config))
+
+
+def takes_question(config: PreTrainedConfig) -> bool:
+    """Whether the head reads a question or a query beside the text. A classifier with one output is a reranker."""
+    head = family_of(config.model_type).auto_name(config.architectures)
+    is_reranker = head.endswith("SequenceClassification") and config.num_labels == 1
+    return is_reranker or head.endswith(("QuestionAnswering", "MultipleChoice"))
 
 
 def resolve_settings(
@@ -65,6 +73,8 @@ def resolve_settings(
     # Fine-tuning a head leaves the last positions behind, and a long input that read them would be blind there.
     has_tuned_head = not pretrained and family.auto_name(config.architectures).startswith("AutoModelFor")
     chosen.setdefault("skip_late_rows", has_tuned_head and not (chosen.get("causal") or chosen.get("cycle_fade")))
+    if chosen["skip_late_rows"] and chosen["dense_up_to"] and takes_question(config) and family.kind is Kind.ENCODER:
+        chosen.setdefault("global_sharpness", QUESTION_SHARPNESS)
     settings = Settings(**chosen)
 
     if settings.max_length < limit:
@@ -87,7 +97,7 @@ def _without_attention_settings(inherited: dict[str, Any], given: dict[str, Any]
     if attentions - {"longformer", None}:
         dropped |= {"dilation", "window_shape"}
     if "linear" in attentions:
-        dropped |= {"dense_up_to", "global_tokens", "global_projections", "sink_tokens"}
+        dropped |= {"dense_up_to", "global_tokens", "global_projections", "global_sharpness", "sink_tokens"}
     if given.get("causal", inherited.get("causal", False)) != inherited.get("causal", False):
         dropped |= {"dense_up_to", "global_tokens", "sink_tokens"}
     return {name: value for name, value in inherited.items() if name not in dropped}

@@ -14,7 +14,7 @@ from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerB
 from ..families.family import Kind
 from ..families.table import family_of
 from .cycles import allows_window
-from .settings import TABLE_SETTINGS, previous_settings, resolve_settings
+from .settings import TABLE_SETTINGS, previous_settings, resolve_settings, takes_question
 
 QUESTION = "Who built the bridge?"
 PASSAGE = (
@@ -31,11 +31,6 @@ def can_be_probed(config: PreTrainedConfig, tokenizer: PreTrainedTokenizerBase |
     family = family_of(config.model_type)
     has_table = family.kind is Kind.ENCODER and getattr(config, "position_biased_input", True) and family.position_table
     return bool(has_table) and tokenizer is not None and tokenizer.is_fast
-
-
-def takes_question(config: PreTrainedConfig) -> bool:
-    head = family_of(config.model_type).auto_name(config.architectures)
-    return head.endswith(("QuestionAnswering", "MultipleChoice")) or config.num_labels == 1
 
 
 @torch.no_grad()

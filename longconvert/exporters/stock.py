@@ -42,6 +42,7 @@ def export_stock(source: Checkpoint, folder: Path) -> dict[str, Any]:
             f"This model's global projections are trained, and stock {target.model_type} has no place for them. Keep "
             "this checkpoint, or train one that was converted with --no-global-projections."
         )
+    _sharpen_global_queries(tensors, target.settings.global_sharpness)
     save_file(for_saving(tensors), folder / "model.safetensors", metadata={"format": "pt"})
     stock_config.save_pretrained(folder)
 
@@ -121,6 +122,12 @@ def _fit_embeddings(tensors: dict[str, Tensor], shapes: dict[str, torch.Size], t
             tensors[name] = tensors[name.replace("token_type", "position")].new_zeros(shape)
 
 
+def _sharpen_global_queries(tensors: dict[str, Tensor], sharpness: float) -> None:
+    """The stock classes have no such setting, so it goes into the weights, where those have a place for it."""
+    for name in [name for name in tensors if ".query_global." in name and sharpness != 1]:
+        tensors[name] = tensors[name] * sharpness
+
+
 def _short_input_notes(ours: PreTrainedModel, stock: PreTrainedModel, target: Target, auto_name: str) -> list[str]:
     """What the export changes for the longest input on which the converted model has full attention."""
     settings, notes = target.settings, []
@@ -129,6 +136,11 @@ def _short_input_notes(ours: PreTrainedModel, stock: PreTrainedModel, target: Ta
         notes.append(
             f"Short inputs: the exported position embeddings are those that long inputs use. The first {kept} are the "
             f"source's, so inputs of {kept + 1} to {settings.dense_up_to} tokens end on other ones than before."
+        )
+    if settings.global_sharpness != 1 and target.takes_global_mask:
+        notes.append(
+            f"Short inputs: global_sharpness={settings.global_sharpness} is in the exported weights, and so applies to "
+            "them too. To avoid that, convert with --global-sharpness 1."
         )
     if length := min(settings.dense_up_to, settings.max_length, 1024):
         value = _difference(ours, stock, target, auto_name, length)

@@ -143,7 +143,11 @@ class BigBird(Target):
     def comparable(self) -> tuple[int, dict[str, Any]]:
         """The two agree only where both have full attention."""
         settings = self.settings
-        return min(settings.max_length, 3 * settings.block_size), {"attention": "full", "dense_up_to": 0}
+        return min(settings.max_length, 3 * settings.block_size), {
+            "attention": "full",
+            "dense_up_to": 0,
+            "global_sharpness": 1,
+        }
 
     def differences(self, head: str) -> list[str]:
         settings, block = self.settings, self.settings.block_size

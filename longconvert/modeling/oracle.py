@@ -56,12 +56,12 @@ def _each_head(inputs: AttentionInputs) -> Iterator[tuple[int, int, Tensor, Tens
     everywhere = [layout.by_sequence(projections.global_states(which)) for which in (QUERY, KEY, VALUE)]
     for sequence in layout.real.any(1).nonzero()[:, 0].tolist():
         real, is_global = layout.real[sequence, :, None], layout.is_global[sequence, :, None]
+        sharpness = layout.settings.global_sharpness if real.sum() > layout.settings.dense_up_to else 1
         for head in range(inputs.heads):
             offsets = dense_offsets(layout.settings, inputs.layer, head, layout.mask[sequence])
-            near, far = (
-                _attend(inputs, [states[sequence, head] for states in projected], head, offsets, real)
-                for projected in (local, everywhere)
-            )
+            near = _attend(inputs, [states[sequence, head] for states in local], head, offsets, real)
+            query, key, value = (states[sequence, head] for states in everywhere)
+            far = _attend(inputs, [query * sharpness, key, value], head, offsets, real)
             yield sequence, head, torch.where(is_global, far[0], near[0]), torch.where(is_global, far[1], near[1])
 
 

@@ -28,12 +28,18 @@ class Projections:
             return self.local[which]
         return self.global_layers[which](self.hidden).reshape(-1, *self.head_shape)
 
-    def global_queries(self, tile: Tiles) -> Tensor:
+    def global_queries(self, layout: Layout, tile: Tiles) -> Tensor:
         """The queries of the global tokens alone: (batch, heads, global tokens, head size)."""
-        if not self.global_layers:
-            return gather_queries(self.local[QUERY], tile)
-        states = gather_queries(self.hidden.flatten(0, 1)[:, None], tile)[:, 0]
-        return self.global_layers[QUERY](states).unflatten(-1, self.head_shape).transpose(1, 2)
+        if self.global_layers:
+            states = gather_queries(self.hidden.flatten(0, 1)[:, None], tile)[:, 0]
+            query = self.global_layers[QUERY](states).unflatten(-1, self.head_shape).transpose(1, 2)
+        else:
+            query = gather_queries(self.local[QUERY], tile)
+        settings = layout.settings
+        if settings.global_sharpness == 1:
+            return query
+        is_long = (layout.count > settings.dense_up_to)[:, None, None, None]
+        return torch.where(is_long, query * settings.global_sharpness, query)
 
     def global_layers_are_clones(self) -> bool:
         """Whether the global keys and values equal the local ones, as they do until training."""
@@ -44,7 +50,7 @@ class Projections:
 
         `as_local` says that the global keys and values are known to be the local ones.
         """
-        query = self.global_queries(tile)
+        query = self.global_queries(layout, tile)
         if as_local:
             keys, values = self.local[KEY:]
         elif not (layout.exporting or kernel.relative) and self.can_fold(query):

@@ -10,7 +10,7 @@ FORMAT_VERSION = 2
 FACTS = ("format_version", "source_length", "separator_id", "knows_no_answer", "calibration")
 LENGTH_LIMIT = 262_144
 DILATION_LIMIT = 256
-CONTRAST_LIMIT = 4
+FACTOR_LIMIT = 4
 
 
 def setting(default: Any, help: str, *, since: int = 1, **rules: Any) -> Any:
@@ -80,6 +80,12 @@ class Settings:
         since=2,
         limits=(0, 4096),
     )
+    global_sharpness: float = setting(
+        1.0,
+        "On long inputs, multiplies the queries of global tokens, so that their attention does not thin out over "
+        "thousands of tokens. By default 1.3 for an encoder whose head reads a question or a query, otherwise 1.",
+        since=2,
+    )
     global_projections: bool = setting(
         True, "Give global tokens their own query, key and value weights, as Longformer does. On by default."
     )
@@ -124,10 +130,9 @@ class Settings:
                 raise ValueError(f"{own.name} must be true or false; got {value!r}.")
         if not isinstance(self.random_bias, int | float) or not math.isfinite(self.random_bias):
             raise ValueError(f"random_bias must be a finite number; got {self.random_bias!r}.")
-        if not isinstance(self.cycle_contrast, int | float) or not 0 < self.cycle_contrast <= CONTRAST_LIMIT:
-            raise ValueError(
-                f"cycle_contrast must be above 0, and {CONTRAST_LIMIT} at most; got {self.cycle_contrast!r}."
-            )
+        for name in ("cycle_contrast", "global_sharpness"):
+            if not isinstance(factor := getattr(self, name), int | float) or not 0 < factor <= FACTOR_LIMIT:
+                raise ValueError(f"{name} must be above 0, and {FACTOR_LIMIT} at most; got {factor!r}.")
         for window in _each(self.window):
             if type(window) is not int or window % 2 or not 2 <= window <= 2 * LENGTH_LIMIT:
                 raise ValueError(

@@ -47,8 +47,8 @@ class TiledBackend:
             return linear_attention(query, key, value, layout.real).transpose(1, 2).flatten(0, 1)
         if _is_dense(layout) and not inputs.kernel.relative and inputs.kernel.is_fused(inputs.projections.hidden):
             output = _full_attention(inputs)
-            if not inputs.projections.global_layers:  # Global tokens have then attended as all others did.
-                return output
+            if not inputs.projections.global_layers and not _is_sharpened(layout):
+                return output  # Global tokens have attended as all others did.
             output = functional.pad(output, (0, 0, 0, 0, 0, 1))
         else:
             output = self._local_queries(inputs)
@@ -103,6 +103,10 @@ def _is_dense(layout: Layout) -> bool:
     return settings.attention == "full" or layout.width <= settings.dense_up_to
 
 
+def _is_sharpened(layout: Layout) -> bool:
+    return layout.settings.global_sharpness != 1 and layout.width > layout.settings.dense_up_to
+
+
 def _full_attention(inputs: AttentionInputs) -> Tensor:
     """The shortcut for a batch in which every sequence gets full attention."""
     layout, kernel = inputs.layout, inputs.kernel
@@ -152,5 +156,5 @@ def connections(inputs: AttentionInputs) -> Iterator[tuple[Tensor, Tensor, Tenso
             weights = group.kernel.probabilities(gather_queries(query, tiles), gather(key, tiles.keys), tiles)
             yield every_head[group.heads], tiles.queries, tiles.keys, weights
     tile = global_tile(layout)
-    query, key = projections.global_queries(tile), layout.by_sequence(projections.global_states(KEY))
+    query, key = projections.global_queries(layout, tile), layout.by_sequence(projections.global_states(KEY))
     yield every_head, tile.queries, tile.keys, inputs.kernel.probabilities(query, key, tile)

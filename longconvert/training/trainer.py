@@ -1,5 +1,6 @@
 """What every task's Trainer gains."""
 
+import logging
 import math
 from typing import Any
 
@@ -7,6 +8,8 @@ import torch
 from torch import Tensor
 from transformers import TrainerCallback
 from transformers.trainer_utils import TrainOutput
+
+logger = logging.getLogger("longconvert")
 
 
 class _NothingLeft(Exception):
@@ -30,6 +33,12 @@ class Guarded:
     def __init__(self: Any, **parts: Any) -> None:
         super().__init__(**parts)
         self.add_callback(_StopAtTheEnd)
+        if self.args.n_gpu > 1 and (self.args.bf16 or self.args.fp16):
+            logger.warning(
+                "One process with several GPUs uses DataParallel, to which Trainer gives no mixed precision. For that, "
+                "start the run with: torchrun --nproc-per-node %d -m longconvert train ...",
+                self.args.n_gpu,
+            )
 
     def train(self: Any, resume_from_checkpoint: str | None = None) -> TrainOutput:
         try:

@@ -6,7 +6,8 @@ from pathlib import Path
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from ..conversion.trust import BLIND_DRIFT, PASSAGE, QUESTION, STEP, can_be_probed, drift, takes_question
+from ..conversion.settings import takes_question
+from ..conversion.trust import BLIND_DRIFT, PASSAGE, QUESTION, STEP, can_be_probed, drift
 from ..families.table import family_of
 from ..reports import Report
 from .probes import difference, for_head, outputs_of

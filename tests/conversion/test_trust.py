@@ -55,3 +55,20 @@ def test_a_real_reranker_is_measured_and_has_no_blind_stretch():
         model = longconvert.convert_model(source, tokenizer, max_length=1024, **settings)
         found[kind] = sweep(model, tokenizer)
     assert (found["measured"].blind, bool(found["usual"].blind)) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("head", "config", "settings", "sharpness"),
+    [
+        ("QuestionAnswering", {}, {}, 1.3),
+        ("SequenceClassification", {"num_labels": 1}, {}, 1.3),
+        ("SequenceClassification", {}, {}, 1),
+        ("TokenClassification", {"num_labels": 1}, {}, 1),
+        ("QuestionAnswering", {}, {"positions": "copy"}, 1),
+        ("QuestionAnswering", {}, {"dense_up_to": 0}, 1),
+        ("QuestionAnswering", {}, {"global_sharpness": 2}, 2),
+    ],
+)
+def test_a_head_that_reads_a_question_has_sharper_global_tokens(head, config, settings, sharpness):
+    model = tiny.convert(tiny.source("bert", head, **config), **settings)
+    assert model.config.longconvert["global_sharpness"] == sharpness

@@ -17,6 +17,8 @@ PATTERNS = {
     "sliding": {},
     "shared projections": {"global_projections": False},
     "short sequences dense": {"dense_up_to": 40},
+    "sharpened": {"dense_up_to": 40, "global_sharpness": 1.7},
+    "full, sharpened": {"attention": "full", "dense_up_to": 40, "global_sharpness": 3, "global_projections": False},
     "dilated": {"dilation": 3},
     "dilated by head": {"dilation": [[1, 2, 1, 5]]},
     "sliding+dilated": {"window_shape": "sliding+dilated", "dilation": [[4, 1, 2, 4]]},
@@ -102,6 +104,15 @@ def test_attention_maps_equal_the_oracles_in_groups_of_one_tile(name, monkeypatc
 def test_patterns_are_as_documented(settings, sees):
     maps = module(**settings)(torch.randn(1, 70, 32), output_attentions=True)[1]
     assert (maps[0, 0] > 0).tolist() == [[sees(i, j) for j in range(70)] for i in range(70)]
+
+
+def test_sharpness_is_a_power_of_a_global_tokens_weights_in_long_sequences_alone():
+    hidden, mask = torch.randn(2, 70, 32), torch.zeros(2, 70)
+    mask[:, 5], mask[1, 40:] = 1, -1
+    plain, sharp = (module(dense_up_to=40, global_sharpness=own)(hidden, mask, True)[1] for own in (1, 2))
+    plain = plain.detach()
+    plain[0, :, 5] = torch.nn.functional.normalize(plain[0, :, 5] ** 2, p=1)
+    close(sharp, plain)
 
 
 def test_random_blocks_are_pinned():

@@ -18,6 +18,7 @@ import longconvert
 from longconvert.folders import locked
 from longconvert.training.arguments import training_arguments
 from longconvert.training.folder import LOCK_FILE
+from longconvert.training.trainer import guarded
 
 
 def weights(folder):
@@ -132,6 +133,13 @@ def test_bfloat16_is_the_default_only_where_it_is_not_emulated(native, expected,
     monkeypatch.setattr(transformers.TrainingArguments, "__post_init__", lambda _: None)
     arguments = training_arguments(transformers.TrainingArguments, "out", {}, 512, False, {})
     assert [name for name in ("bf16", "fp16") if getattr(arguments, name)] == [expected]
+
+
+def test_data_parallel_says_that_it_has_no_mixed_precision(tmp_path, monkeypatch, caplog):
+    arguments = transformers.TrainingArguments(tmp_path, bf16=True, use_cpu=True)
+    monkeypatch.setattr(transformers.TrainingArguments, "n_gpu", 2)
+    guarded(transformers.Trainer)(model=tiny.convert(tiny.source()), args=arguments)
+    assert "torchrun --nproc-per-node 2" in caplog.text
 
 
 SHARDED = """
