@@ -35,6 +35,7 @@ DENSE = ("truncated", "chunks")
 CONVERTED: dict[str, dict[str, Any]] = {
     "paper": {"positions": "copy", "global_tokens": "stock"},
     "longformer": {},
+    "plain": {"window": 512, "global_sharpness": 1},
     "bigbird": {"attention": "bigbird"},
 }
 

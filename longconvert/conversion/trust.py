@@ -25,6 +25,7 @@ STEP = 24
 BLIND_DRIFT = 0.9
 FEWEST_TRUSTED = 128  # A model that drifts sooner, as an untrained one does, tells nothing by it.
 ROUNDING = 32
+QUESTION_WINDOW = 256  # Such heads learnt on single paragraphs, and the question reaches every token anyway.
 
 
 def can_be_probed(config: PreTrainedConfig, tokenizer: PreTrainedTokenizerBase | None) -> bool:
@@ -87,10 +88,15 @@ def trusted_length(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, c
 
 
 def within_trust(config: PreTrainedConfig, given: Mapping[str, Any], trusted: int | None) -> dict[str, Any]:
-    """The caller's settings, with a range and a window that keep to the trusted positions where the usual would not."""
+    """The caller's settings, with a range and a window that suit what was measured where the usual ones would not."""
     usual, chosen = resolve_settings(config, given), {name: own for name, own in given.items() if own is not None}
-    if trusted is None or not usual.cycle_rows or trusted + ROUNDING > usual.cycle_rows[1]:
+    if trusted is None or not usual.cycle_rows:
         return chosen
-    cycle = [trusted // 6, trusted - 1]
-    window = next(size for size in range(usual.widest_window // 64 * 64 or 64, 0, -64) if allows_window(cycle, size))
-    return {"cycle_rows": cycle, "window": window, "skip_late_rows": True} | chosen
+    measured: dict[str, Any] = {}
+    if trusted + ROUNDING <= usual.cycle_rows[1]:
+        cycle, widest = [trusted // 6, trusted - 1], usual.widest_window // 64 * 64 or 64
+        window = next(size for size in range(widest, 0, -64) if allows_window(cycle, size))
+        measured = {"cycle_rows": cycle, "window": window, "skip_late_rows": True}
+    if takes_question(config) and usual.attention == "longformer":
+        measured["window"] = min(measured.get("window", usual.widest_window), QUESTION_WINDOW)
+    return measured | chosen

@@ -36,7 +36,8 @@ class Settings:
     window: int | list[int] = setting(
         512,
         "How many neighbours a token attends to, both sides together. An even number, or one for each layer. By "
-        "default 512, or 768 where the source's positions allow it, or 1024 for BART.",
+        "default 512; 256 for question answering and reranking, 768 where a masked language model's positions allow "
+        "it, and 1024 for BART.",
     )
     dilation: int | list[int | list[int]] = setting(
         1,

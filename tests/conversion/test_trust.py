@@ -8,9 +8,9 @@ import longconvert
 from longconvert.verification.sweep import sweep
 
 
-def worn(sound):
-    """A tagger whose positions are alike up to `sound`, and mislead it from there on."""
-    source = tiny.source("bert", "TokenClassification", max_position_embeddings=512)
+def worn(sound, head="TokenClassification"):
+    """A model whose positions are alike up to `sound`, and mislead it from there on."""
+    source = tiny.source("bert", head, max_position_embeddings=512)
     table = tiny.table(source.bert).data
     table[:sound] *= 0.01
     table[sound:] *= 30
@@ -28,6 +28,12 @@ def test_the_repeated_range_keeps_to_the_sound_positions(sound, cycle, window, t
     source = worn(sound).train()
     saved = longconvert.convert_model(source, tiny.tokenizer(), max_length=1024, window=64).config.longconvert
     assert (saved["cycle_rows"], saved["window"], source.training) == (cycle, 64, True)
+
+
+@pytest.mark.parametrize(("settings", "window"), [({}, 256), ({"window": 512}, 512), ({"attention": "bigbird"}, 512)])
+def test_a_head_that_reads_a_question_has_a_narrower_window(settings, window):
+    model = longconvert.convert_model(worn(512, "QuestionAnswering"), tiny.tokenizer(), max_length=1024, **settings)
+    assert model.config.longconvert["window"] == window
 
 
 def test_verify_shows_a_blind_stretch(tmp_path, cli, monkeypatch):

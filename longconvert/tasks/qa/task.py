@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 from torch import nn
@@ -51,6 +51,9 @@ class QuestionAnswering(Task):
 
     def count(self, data: QAData) -> int:
         return len(data)
+
+    def select(self, data: QAData, indices: Iterable[int]) -> QAData:
+        return data.select(indices)
 
     def sample(self, data: QAData) -> QAData:
         return data.sample(self.options.max_questions)
