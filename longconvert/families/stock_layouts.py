@@ -1,5 +1,7 @@
 """Where each family's tensors go in Transformers' own Longformer, BigBird, LED and LongT5."""
 
+from typing import Any
+
 from .family import StockLayout
 
 ALL_HEADS = ("", "MaskedLM", "QuestionAnswering", "SequenceClassification", "TokenClassification", "MultipleChoice")
@@ -98,3 +100,9 @@ BART = {
     )
 }
 T5 = {"longt5": StockLayout(("", "Seq2SeqLM"), {r"(encoder\.block\.\d+\.layer\.0)\.Self": r"\1.LocalSelf"})}
+
+
+def longformer_settings(length: int, window: int | list[int]) -> dict[str, Any]:
+    """The settings under which our attention is that of Transformers' Longformer and LED."""
+    fixed = {"positions": "copy", "global_tokens": "stock", "global_projections": True, "dense_up_to": 0}
+    return {"max_length": length, "window": window, **fixed}

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..modeling.settings import Settings
 from .family import Family, Kind
+from .stock_layouts import longformer_settings
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedTokenizerBase
@@ -80,14 +81,7 @@ class StockLongformer(Family):
         return "long-roberta"
 
     def stock_settings(self, config: "PreTrainedConfig") -> dict[str, Any]:
-        return {
-            "max_length": self.length_of(config),
-            "positions": "copy",
-            "window": config.attention_window,
-            "global_tokens": "stock",
-            "global_projections": True,
-            "dense_up_to": 0,
-        }
+        return longformer_settings(self.length_of(config), config.attention_window)
 
     def config_values(self, config: "PreTrainedConfig", settings: Settings) -> dict[str, Any]:
         own = ("attention_window", "attention_mode", "ignore_attention_mask", "onnx_export")
