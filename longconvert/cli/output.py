@@ -57,6 +57,10 @@ def table(rows: Sequence[Sequence[Any]]) -> Iterator[str]:
         yield "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def checks(report: Report) -> Iterator[str]:
     yield from (f"  {check.verdict:7} {check.description}" for check in report["checks"])
     yield from (f"Note: {note}" for note in report.get("notes", []))
@@ -92,7 +96,7 @@ def converted(report: Report) -> Iterator[str]:
 def verified(report: Report) -> Iterator[str]:
     yield from checks(report)
     if found := report.get("sweep"):
-        stretches = ", ".join(f"{first} to {last}" for first, last in found["blind"][:6])
+        stretches = ", ".join(" to ".join(map(str, dict.fromkeys(ends))) for ends in found["blind"][:6])
         yield (
             f"Warning: a sentence is read badly where it ends at tokens {stretches}."
             if stretches
@@ -116,7 +120,8 @@ def pushed(report: Report) -> Iterator[str]:
 
 
 def trained(report: Report) -> Iterator[str]:
-    yield f"Trained {report['updated']} for {report['steps']} steps, and saved the model in {report['output']}."
+    steps = counted(report["steps"], "step")
+    yield f"Trained {report['updated']} for {steps}, and saved the model in {report['output']}."
     if report["metrics"]:
         yield f"On the {report['evaluation_data']}:" if "held-out" in report["evaluation_data"] else "Evaluation:"
         yield from table([(f"  {name}", value) for name, value in report["metrics"].items()])
@@ -148,7 +153,9 @@ def scored(report: Report, metrics: Sequence[str]) -> Iterator[str]:
 def predicted(report: Report) -> Iterator[str]:
     kept = f", {report['kept']:,} of them from the earlier run" if report["kept"] else ""
     written = " and ".join(report[name] for name in ("output", "report") if name in report)
-    yield f"Read {report['documents'] - report['failed']:,} documents{kept}." + (written and f" Wrote {written}.")
+    yield f"Read {counted(report['documents'] - report['failed'], 'document')}{kept}." + (
+        written and f" Wrote {written}."
+    )
     if report["failed"]:
         yield f"{report['failed']:,} could not be read; their records have an `error`."
 

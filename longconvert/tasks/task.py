@@ -28,6 +28,7 @@ logger = logging.getLogger("longconvert")
 FEWEST_TO_SPLIT = 5
 MOST_HELD_OUT = 1000
 CALIBRATION_EXAMPLES = 500
+PROBED_CHARACTERS = 64
 
 Record = dict[str, Any]
 
@@ -230,6 +231,10 @@ class Task:
 
     def objection(self, document: Document) -> str | None:
         """Why a document that was read cannot be used, if so."""
+        text = document.text
+        pieces = (text[first : first + PROBED_CHARACTERS] for first in range(0, len(text), PROBED_CHARACTERS))
+        if not any(self.tokenizer(piece, add_special_tokens=False, verbose=False).input_ids for piece in pieces):
+            return f"{document.file}: a text holds only characters that the model's tokenizer drops."
         return None
 
     def predict(self, model: Any, documents: Sequence[Document]) -> Iterator[list[Record]]:

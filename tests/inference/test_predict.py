@@ -80,6 +80,17 @@ def test_answers_are_those_of_ask_and_each_document_is_tokenized_once(qa_model, 
     assert [bool(record["answer"]) for record in kept] == [record["score"] > least for record in records]
 
 
+@pytest.mark.parametrize("head", ["QuestionAnswering", "SequenceClassification", "MaskedLM"])
+def test_a_text_without_a_token_gets_an_error_and_no_score(head, tmp_path, cli):
+    model, asked = tiny.checkpoint(tmp_path, "bert", head), QUESTIONS[:2] * (head == "QuestionAnswering")
+    texts = tiny.write_lines(tmp_path / "texts.jsonl", [{"text": "\u200b" * 200 + end} for end in ("", "hill")])
+    result = cli("predict", model, texts, *asked, "--output", tmp_path / "out.jsonl", status=1)
+    empty, other = read(tmp_path / "out.jsonl")
+    assert "tokenizer drops" in empty["error"]
+    assert not other.get("error")
+    assert "Read 1 document." in result.out
+
+
 def test_a_table_and_standard_input(tmp_path, cli, monkeypatch):
     model = tiny.checkpoint(tmp_path, "bert", "SequenceClassification")
     (tmp_path / "table.csv").write_text("ID;Text\na;river hill\nb;stone\n")

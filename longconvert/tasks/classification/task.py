@@ -104,7 +104,7 @@ class Classification(LabellingTask):
         saved = (getattr(self.checkpoint.config, "task_specific_params", None) or {}).get(self.spec.pipeline_tag, {})
         if saved.get("pairs") and document.pair is None:
             return f"{document.file}: this model takes pairs of texts; give --pair-column or --question."
-        return None
+        return super().objection(document)
 
     def check_prediction(self) -> None:
         if len(self.labels) == 1 and self.checkpoint.config.problem_type is None:
