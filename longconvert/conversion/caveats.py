@@ -19,7 +19,7 @@ def caveats(source: PreTrainedConfig, settings: Settings, tensors: Mapping[str, 
     """Notes on a conversion with these settings, whose result is `tensors`."""
     notes = []
     if settings.attention == "linear":
-        notes.append("linear attention is no drop-in for softmax: the model needs training before it is of use.")
+        notes.append("linear attention is no drop-in for softmax: the model needs `train distill` before it is of use.")
     elif settings.causal:
         notes.append("A causal model does not keep its source's outputs, and needs training to match its loss.")
     elif _moves_positions(source, settings):

@@ -98,6 +98,8 @@ def _without_attention_settings(inherited: dict[str, Any], given: dict[str, Any]
         dropped |= {"dilation", "window_shape"}
     if "linear" in attentions:
         dropped |= {"dense_up_to", "global_tokens", "global_projections", "global_sharpness", "sink_tokens"}
+    if given.get("attention", "linear") != "linear":
+        dropped |= {"linear_window"}
     if given.get("causal", inherited.get("causal", False)) != inherited.get("causal", False):
         dropped |= {"dense_up_to", "global_tokens", "sink_tokens"}
     return {name: value for name, value in inherited.items() if name not in dropped}

@@ -69,13 +69,15 @@ def _attend(
     inputs: AttentionInputs, projected: Sequence[Tensor], head: int, offsets: Tensor, real: Tensor
 ) -> tuple[Tensor, Tensor]:
     query, key, value = projected
-    if inputs.layout.settings.attention == "linear":
-        scores = ((functional.elu(query) + 1) @ (functional.elu(key) + 1).T).log()
-    else:
-        scores = query @ key.T * inputs.kernel.scale
+    scores, settings = query @ key.T * inputs.kernel.scale, inputs.layout.settings
+    place = torch.arange(len(query), device=query.device)
+    distance = (place[None, :] - place[:, None])[None]
+    if settings.attention == "linear":
+        kernel = ((functional.elu(query) + 1) @ (functional.elu(key) + 1).T / (real.sum() * query.shape[1])).log()
+        near = distance[0].abs() <= settings.linear_window // 2
+        scores = torch.where(near, kernel.logaddexp(scores), kernel) if settings.linear_window else kernel
     if (relative := inputs.kernel.relative) is not None:
-        place = torch.arange(len(query), device=query.device)
-        tables, distance = (table[head, None] for table in relative.tables), (place[None, :] - place[:, None])[None]
+        tables = (table[head, None] for table in relative.tables)
         scores = scores + relative.function(query[None, None], key[None, None], distance, *tables)[0, 0]
     weights = (scores + offsets).softmax(-1).to(value.dtype) * real
     return weights @ value, weights

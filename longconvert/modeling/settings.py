@@ -62,6 +62,13 @@ class Settings:
         0.0, "Added to the attention scores of BigBird's random blocks; below 0 weakens them. By default -4."
     )
     pattern_seed: int = setting(0, "The seed that picks BigBird's random blocks. By default 0.", limits=(0, 2**31 - 1))
+    linear_window: int = setting(
+        0,
+        "With linear attention, how many neighbours a token also attends to exactly, both sides together. An even "
+        "number; by default 0.",
+        since=2,
+        limits=(0, 512),
+    )
     global_tokens: str = setting(
         "auto",
         "Which tokens are global, so that they attend to all tokens and all attend to them: auto (the default, "
@@ -175,6 +182,10 @@ class Settings:
             raise ValueError("skip_late_rows needs cycle_rows, and a model that is not causal.")
         if self.attention == "linear" and (self.dense_up_to or self.sink_tokens):
             raise ValueError("linear attention reads every input the same way: use dense_up_to=0 and sink_tokens=0.")
+        if self.linear_window and self.attention != "linear":
+            raise ValueError(f"linear_window applies to linear attention, not to {self.attention}.")
+        if self.linear_window % 2:
+            raise ValueError(f"linear_window counts both sides, so it must be even; got {self.linear_window}.")
 
     def check_shape(self, layers: int, heads: int) -> None:
         """Check the values that are given by layer or by head against a model's size."""

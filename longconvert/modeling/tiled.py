@@ -44,7 +44,8 @@ class TiledBackend:
         layout = inputs.layout
         if layout.settings.attention == "linear":
             query, key, value = map(layout.by_sequence, inputs.projections.local)
-            return linear_attention(query, key, value, layout.real).transpose(1, 2).flatten(0, 1)
+            window = layout.settings.linear_window // 2, inputs.kernel.scale
+            return linear_attention(query, key, value, layout.real, *window).transpose(1, 2).flatten(0, 1)
         if _is_dense(layout) and not inputs.kernel.relative and inputs.kernel.is_fused(inputs.projections.hidden):
             output = _full_attention(inputs)
             if not inputs.projections.global_layers and not _is_sharpened(layout):
@@ -146,9 +147,10 @@ def connections(inputs: AttentionInputs) -> Iterator[tuple[Tensor, Tensor, Tenso
     if layout.settings.attention == "linear":
         query, key = map(layout.by_sequence, projections.local[:VALUE])
         index = torch.arange(layout.batch * layout.width, device=query.device).view(layout.batch, -1)
+        window = layout.settings.linear_window // 2, inputs.kernel.scale
         for first in range(0, layout.width, 512):
             part = slice(first, first + 512)
-            yield every_head, index[:, part], index, linear_weights(query, key, layout.real, part)
+            yield every_head, index[:, part], index, linear_weights(query, key, layout.real, *window, part)
         return
     for group in _head_groups(inputs):
         query, key, _ = group.projected

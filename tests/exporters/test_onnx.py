@@ -30,6 +30,7 @@ def slow(*values):
         slow("deberta-v2/v3", "TokenClassification", 1, {}),
         slow("gpt2", "CausalLM", 1, {}),
         slow("albert", "", 1, {"attention": "linear"}),
+        slow("albert", "", 1, {"attention": "linear", "linear_window": 8}),
     ],
 )
 def test_onnx_is_right_at_any_shape(family, head, layers, settings, tmp_path):

@@ -31,6 +31,7 @@ PATTERNS = {
     "full": {"attention": "full"},
     "full causal": {"attention": "full", "causal": True},
     "linear": {"attention": "linear", "global_projections": False},
+    "linear with a window": {"attention": "linear", "global_projections": False, "linear_window": 14},
 }
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
@@ -104,6 +105,14 @@ def test_attention_maps_equal_the_oracles_in_groups_of_one_tile(name, monkeypatc
 def test_patterns_are_as_documented(settings, sees):
     maps = module(**settings)(torch.randn(1, 70, 32), output_attentions=True)[1]
     assert (maps[0, 0] > 0).tolist() == [[sees(i, j) for j in range(70)] for i in range(70)]
+
+
+def test_a_linear_window_adds_exact_weights_to_the_kernels_mean():
+    attention, hidden = module(**PATTERNS["linear with a window"]), torch.randn(1, 70, 32)
+    query, key = (layer(hidden)[0, :, :8] for layer in (attention.query, attention.key))
+    kernel = (torch.nn.functional.elu(query) + 1) @ (torch.nn.functional.elu(key) + 1).T / (70 * 8)
+    weights = kernel + (query @ key.T / 8**0.5).exp().triu(-7).tril(7)
+    close(attention(hidden, output_attentions=True)[1][0, 0], weights / weights.sum(1, keepdim=True))
 
 
 def test_sharpness_is_a_power_of_a_global_tokens_weights_in_long_sequences_alone():

@@ -36,6 +36,20 @@ def test_every_head_comes_closer_to_its_teacher(family, head, settings, tmp_path
     assert type(tiny.auto(head).from_pretrained(tmp_path / "taught")).__name__.startswith("Long")
 
 
+@pytest.mark.parametrize(
+    ("settings", "options", "window"),
+    [({}, {}, 32), ({}, {"lora": True}, 32), ({}, {"kernel_only": True}, 0), ({"linear_window": 6}, {}, 6)],
+)
+def test_linear_attention_is_saved_with_the_window_that_it_learnt_with(settings, options, window, tmp_path):
+    model = tiny.checkpoint(tmp_path, "bert", "MaskedLM", NO_DROPOUT, attention="linear", **settings)
+    after = longconvert.train_distill(model, tmp_path / "taught", DATA, **OPTIONS | options)
+    saved = tiny.auto("MaskedLM").from_pretrained(tmp_path / "taught").config.longconvert
+    assert saved["linear_window"] == window
+    again = OPTIONS | {"learning_rate": 0, "kernel_only": True, "teacher": tmp_path / "source"}
+    reloaded = longconvert.train_distill(tmp_path / "taught", tmp_path / "again", DATA, **again)
+    assert reloaded.metrics["loss"] == pytest.approx(after.metrics["loss"], rel=1e-4)
+
+
 def test_a_token_is_taught_from_the_chunk_in_which_it_has_most_context():
     source, ids = tiny.source("bert", "TokenClassification"), torch.tensor([0, *range(10, 70), 2])
     lesson, chunks = Teacher(source, 32, takes_best_chunk=False).teach({"input_ids": ids}, column=1, size=60)

@@ -19,6 +19,12 @@ class DistillOptions(TaskOptions):
     chunk_tokens: int | None = option(
         None, "The size of the teacher's chunks. By default what suits its head.", commands=("train",), least=16
     )
+    kernel_only: bool = option(
+        False,
+        "Leave linear attention without a linear_window. By default it gets one of 32 tokens, since its kernel alone "
+        "does not learn to tell neighbours apart.",
+        commands=("train",),
+    )
     max_examples: int | None = option(
         32, "Evaluate on this many sequences. By default 32.", commands=("train",), least=1
     )

@@ -1,6 +1,7 @@
 """The distillation task. It takes the head, and what that needs, from the checkpoint's own task."""
 
 import itertools
+import logging
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -27,7 +28,10 @@ from .spec import DistillOptions
 from .teacher import Lesson, Teacher, disagreement, read
 from .trainer import DistillationTrainer, collate, sequences
 
+logger = logging.getLogger("longconvert")
+
 MASKED_SHARE = 0.15
+LINEAR_WINDOW = 32
 
 
 @dataclass(frozen=True)
@@ -117,7 +121,12 @@ class Distillation(Task):
         return parts if held_out is None else parts | {"eval_dataset": held_out.examples}
 
     def load_for_training(self, training: Any) -> tuple[PreTrainedModel, set[str]]:
-        return self.checkpoint.load_whole(), set()
+        model = self.checkpoint.load_whole()
+        settings = model.config.current_settings()
+        if settings.attention == "linear" and not (settings.linear_window or self.options.kernel_only):
+            logger.warning("The result gets linear_window=%d; --kernel-only leaves it without.", LINEAR_WINDOW)
+            model.config.longconvert = {"linear_window": LINEAR_WINDOW}
+        return model, set()
 
     def loss_trials(self, source: Any, splits: Sequence[str]) -> list[tuple[int, Callable[[PreTrainedModel], float]]]:
         examples, teacher = self.read(source, splits, most=CALIBRATION_EXAMPLES).examples, self._teacher()
