@@ -26,13 +26,14 @@ DEFAULTS = {
     "ddp_find_unused_parameters": False,
     "hub_strategy": "end",
 }
+CHECKPOINTING = ("activation_checkpointing", "gradient_checkpointing")  # Older Transformers know only the second.
 CHECKPOINTING_ABOVE = 4096
 
 
 def training_arguments(
     cls: type, output: PathLike, given: Mapping[str, Any], length: int, evaluates: bool, defaults: dict[str, Any]
 ) -> TrainingArguments:
-    """The caller's values, then a task's `defaults`, then ours."""
+    """The caller's values, then a task's `defaults`, then ours. A task's `may_checkpoint` can forbid checkpointing."""
     known = {field.name for field in fields(cls) if field.init}
     for name in given.keys() - known:
         close = difflib.get_close_matches(name, known, n=1)
@@ -46,8 +47,8 @@ def training_arguments(
         # Before Ampere, as on a T4 or a V100, bfloat16 is only emulated.
         values["bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"] = True
     values |= defaults
-    if length > CHECKPOINTING_ABOVE and not any(name.endswith("_checkpointing") for name in (*given, *defaults)):
-        values["gradient_checkpointing"] = True
+    if values.pop("may_checkpoint", True) and length > CHECKPOINTING_ABOVE and not given.keys() & CHECKPOINTING:
+        values[next(name for name in CHECKPOINTING if name in known)] = True
     if "eval_steps" in given:
         values["eval_strategy"] = "steps"
     if given.get("load_best_model_at_end"):

@@ -50,6 +50,12 @@ def test_linear_attention_is_saved_with_the_window_that_it_learnt_with(settings,
     assert reloaded.metrics["loss"] == pytest.approx(after.metrics["loss"], rel=1e-4)
 
 
+def test_linear_attention_is_not_distilled_with_checkpointing(tmp_path):
+    model = tiny.checkpoint(tmp_path, "bert", "MaskedLM", attention="linear")
+    with pytest.raises(ValueError, match="gradient checkpointing"):
+        longconvert.train_distill(model, tmp_path / "taught", DATA, gradient_checkpointing=True, **OPTIONS)
+
+
 def test_a_token_is_taught_from_the_chunk_in_which_it_has_most_context():
     source, ids = tiny.source("bert", "TokenClassification"), torch.tensor([0, *range(10, 70), 2])
     lesson, chunks = Teacher(source, 32, takes_best_chunk=False).teach({"input_ids": ids}, column=1, size=60)

@@ -86,7 +86,9 @@ class Distillation(Task):
         is_linear = self.checkpoint.config.longconvert["attention"] == "linear"  # It has far more to learn.
         defaults = {"label_names": [], "prediction_loss_only": True, "learning_rate": 3e-4 if is_linear else 2e-5}
         # Checkpointing would run the layers again once the hooks that feed them are gone.
-        return defaults | {"gradient_accumulation_steps": 1} | ({"gradient_checkpointing": False} if is_linear else {})
+        if is_linear and any(value for name, value in arguments.items() if name.endswith("_checkpointing")):
+            raise ValueError("linear attention cannot be distilled with gradient checkpointing; lower max_length.")
+        return defaults | {"gradient_accumulation_steps": 1, "may_checkpoint": not is_linear}
 
     def read(self, source: Any, splits: Sequence[str], training: bool = False, most: int | None = None) -> Sequences:
         notes, windower = Tally(), self.windower(Reading(self.max_length, overlap=0))
