@@ -35,9 +35,11 @@ DENSE = ("truncated", "chunks")
 CONVERTED: dict[str, dict[str, Any]] = {
     "paper": {"positions": "copy", "global_tokens": "stock"},
     "longformer": {},
+    "one-pass": {},
     "plain": {"window": 512, "global_sharpness": 1},
     "bigbird": {"attention": "bigbird"},
 }
+WITHOUT_REREADING = ("paper", "one-pass", "plain")
 
 
 def part_of(items: Sequence[Any], part: str) -> list[Any]:
@@ -93,12 +95,15 @@ class Benchmark:
             reading = self.task.for_source(self.source).baselines(self.options.chunk_tokens)[system][0]
         else:
             model = longconvert.convert_model(model, self.task.tokenizer, **self.settings(system))
+            if system in WITHOUT_REREADING:
+                model.config.longconvert.pop("reread", None)
         return longconvert.optimize(model, self.options.precision), reading
 
     def results(self, system: str) -> Iterator[Result]:
         options, recipe = self.options, f"{system} {self.options.chunk_tokens}"
         if system not in DENSE:
             recipe = str(resolve_settings(self.source.config, self.settings(system), self.source.tensors()))
+            recipe += "" if system in WITHOUT_REREADING else " reread"
         prepared = cache(partial(self.prepare, system))
         run = [getattr(options, name) for name in ("task", "model", "data", "length", "merge", "precision")]
         for index in self.indices:

@@ -39,9 +39,8 @@ def ask(model: PathLike, question: str | Sequence[str], file: PathLike, **option
         read_document(file, own.encoding),
         QuestionAnswering(QA, Checkpoint(model, inference.revision), own),
     )
-    found = list(
-        answers(load_model(task, inference)[0], task.windower(), task.decoder(own.top_k), questions, document.text)
-    )
+    loaded, _ = load_model(task, inference)
+    found = list(answers(loaded, task.windower(), task.decoder(own.top_k), questions, document.text, own.reread))
     for one in found:
         one.update(placed(document, one))
     return found[0] if isinstance(question, str) else Answers(answers=found)

@@ -7,7 +7,7 @@ from typing import Any
 
 FORMAT_VERSION = 2
 # What else the config keeps beside the settings.
-FACTS = ("format_version", "source_length", "separator_id", "knows_no_answer", "calibration")
+FACTS = ("format_version", "source_length", "separator_id", "knows_no_answer", "reread", "calibration")
 LENGTH_LIMIT = 262_144
 DILATION_LIMIT = 256
 FACTOR_LIMIT = 4

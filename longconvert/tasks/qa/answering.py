@@ -9,11 +9,13 @@ from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from ...checkpoints import window_length
+from ...conversion.config import REREAD_TOKENS
 from ...families.table import find_family
 from ...reports import Report
 from ..batching import run_windows
 from ..windows import Companion, Tokens, Windower
 from .decoding import Decoder, Scored
+from .rereading import blended, likeliest_passages
 from .spec import MAX_ANSWER_TOKENS
 
 logger = logging.getLogger("longconvert")
@@ -52,10 +54,21 @@ def knows_no_answer(config: PreTrainedConfig) -> bool:
     return getattr(config, "longconvert", {}).get("knows_no_answer", False)
 
 
+def passages_to_reread(config: PreTrainedConfig, asked: int | None) -> int:
+    if asked is not None and asked < 0:
+        raise ValueError(f"reread must be at least 0; got {asked!r}.")
+    return getattr(config, "longconvert", {}).get("reread", 0) if asked is None else asked
+
+
 def read_questions(
-    model: PreTrainedModel, windower: Windower, asked: Iterable[tuple[Item, str, str]]
+    model: PreTrainedModel, windower: Windower, asked: Iterable[tuple[Item, str, str]], reread: int | None = None
 ) -> Iterator[tuple[Item, Companion, Tokens, Iterator[Scored]]]:
-    """Run the model over the windows of each question and text. A text that repeats is tokenized once."""
+    """Run the model over the windows of each question and text. A text that repeats is tokenized once.
+
+    Then `reread` passages get a second look, unless the windows were short enough for full attention.
+    """
+    reread, short = passages_to_reread(model.config, reread), Windower(windower.tokenizer, REREAD_TOKENS)
+    longest_dense = max(getattr(model.config, "longconvert", {}).get("dense_up_to", 0), REREAD_TOKENS)
     family = find_family(model.config.model_type)
 
     def forward(batch: dict[str, Tensor]) -> Iterable[tuple[Tensor, Tensor]]:
@@ -65,10 +78,19 @@ def read_questions(
         output = model(**batch, return_dict=True)
         return zip(output.start_logits.cpu(), output.end_logits.cpu(), strict=True)
 
+    def second_look(question: Companion, tokens: Tokens, scored: list[Scored]) -> Iterator[Scored]:
+        if len(scored[0][0]["input_ids"]) <= longest_dense:
+            return iter(scored)
+        firsts = likeliest_passages(scored, len(tokens), short.room(question), reread)
+        passages = [(None, [short.window(tokens, first, question) for first in firsts])]
+        runs = run_windows(forward, windower.tokenizer, model.device, passages)
+        return blended(scored, [(window, *logits) for _, results in runs for window, logits in results])
+
     prepared = ((item, windower.question(question), windower.tokenize(text)) for item, question, text in asked)
     items = ((own, windower.windows(own[2], own[1])) for own in prepared)
-    for own, scored in run_windows(forward, windower.tokenizer, model.device, items):
-        yield *own, ((window, starts, ends) for window, (starts, ends) in scored)
+    for (item, question, tokens), results in run_windows(forward, windower.tokenizer, model.device, items):
+        scored = ((window, starts, ends) for window, (starts, ends) in results)
+        yield item, question, tokens, second_look(question, tokens, list(scored)) if reread else scored
 
 
 def answer(
@@ -82,6 +104,7 @@ def answer(
     max_answer_tokens: int = MAX_ANSWER_TOKENS,
     max_length: int | None = None,
     overlap: int | None = None,
+    reread: int | None = None,
 ) -> Answer:
     """Answer one question with a loaded model.
 
@@ -95,6 +118,7 @@ def answer(
         max_answer_tokens: The longest answer.
         max_length: The tokens in a window. By default all that the model takes.
         overlap: The tokens that neighbouring windows share.
+        reread: How many of the likeliest passages to read again by themselves. By default the checkpoint's number.
 
     Returns:
         `question`, `answer`, its probability `score`, its offsets `start` and `end` in `text`, and the runners-up
@@ -104,16 +128,22 @@ def answer(
     windower = Windower(tokenizer, window_length(model.config, max_length), overlap)
     training = model.training
     try:
-        return next(answers(model.eval(), windower, Decoder(max_answer_tokens, allowed, top_k), [question], text))
+        decoder = Decoder(max_answer_tokens, allowed, top_k)
+        return next(answers(model.eval(), windower, decoder, [question], text, reread))
     finally:
         model.train(training)
 
 
 def answers(
-    model: PreTrainedModel, windower: Windower, decoder: Decoder, questions: Iterable[str], text: str
+    model: PreTrainedModel,
+    windower: Windower,
+    decoder: Decoder,
+    questions: Iterable[str],
+    text: str,
+    reread: int | None,
 ) -> Iterator[Answer]:
     asked = ((question, checked(question), text) for question in questions)
-    for question, companion, tokens, scored in read_questions(model, windower, asked):
+    for question, companion, tokens, scored in read_questions(model, windower, asked, reread):
         if companion.was_cut:
             logger.warning("The question was truncated to its first %d tokens.", len(companion.ids))
         best, *others = decoder(tokens, scored)

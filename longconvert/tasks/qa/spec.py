@@ -32,6 +32,13 @@ class QAOptions(QuestionOptions):
     max_answer_tokens: int = option(
         MAX_ANSWER_TOKENS, "The longest answer, in tokens. By default 256.", commands=WITH_MODEL_OUTPUT, least=1
     )
+    reread: int | None = option(
+        None,
+        "After the pass over a long document, read this many of its likeliest passages again, 256 tokens each. By "
+        "default 3 for a newly converted encoder, and 0 once `train qa` has tuned it.",
+        commands=WITH_MODEL_OUTPUT,
+        least=0,
+    )
     allow_no_answer: bool | None = option(
         None,
         'Whether the answer may be "not here". By default only if `train qa` showed the model unanswerable questions.',

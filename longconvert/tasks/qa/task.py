@@ -3,6 +3,7 @@
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 from torch import nn
@@ -81,6 +82,7 @@ class QuestionAnswering(Task):
         labels = {"id2label": {0: "start", 1: "end"}, "label2id": {"start": 0, "end": 1}}
         model, info = self.checkpoint.load(self.spec.auto_name, dtype="float32", **labels)
         remember_separator(model, self.tokenizer)
+        model.config.longconvert.pop("reread", None)  # It learns, and is evaluated, in one pass.
         if training.has_unanswerable:
             model.config.longconvert["knows_no_answer"] = True
         return model, set(info["missing_keys"])
@@ -99,7 +101,7 @@ class QuestionAnswering(Task):
 
     def for_source(self, source: Checkpoint) -> Self:
         task = super().for_source(source)
-        task.no_answer_possible = self.no_answer_possible
+        task.options, task.no_answer_possible = replace(task.options, reread=0), self.no_answer_possible
         return task
 
     def chunk_sizes(self) -> list[int]:
@@ -111,7 +113,7 @@ class QuestionAnswering(Task):
     def score(self, model: PreTrainedModel, data: QAData, reading: Reading) -> Iterator[Outcome]:
         windower, decoder = self.windower(reading), Decoder(self.options.max_answer_tokens, self.no_answer_possible)
         asked = ((example, example["question"], example["context"]) for example in data)
-        for example, question, tokens, scored in read_questions(model, windower, asked):
+        for example, question, tokens, scored in read_questions(model, windower, asked, self.options.reread):
             if question.was_cut and reading == self.reading:
                 data.notes.add("questions_truncated", f"id {example['id']}, to {windower.question_limit} tokens")
             yield outcome_of(example, tokens, decoder(tokens, scored, example["candidates"])[0]["answer"])
@@ -143,9 +145,10 @@ class QuestionAnswering(Task):
     def predict(self, model: PreTrainedModel, documents: Sequence[Document]) -> Iterator[list[Record]]:
         decoder = self.decoder()
         asked = (((document, question), question, document.text) for document in documents for question in self.asked)
+        read = read_questions(model, self.windower(), asked, self.options.reread)
         records = (
             self._record(document, question, decoder(tokens, scored)[0])
-            for (document, question), _, tokens, scored in read_questions(model, self.windower(), asked)
+            for (document, question), _, tokens, scored in read
         )
         return (list(itertools.islice(records, len(self.asked))) for _ in documents)
 
