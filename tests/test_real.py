@@ -62,24 +62,33 @@ def test_an_answer_is_found_wherever_it_lies(places, length):
     assert {answer for at, answer in zip(places, found, strict=True) if 384 <= at < 512} == {"Oswald Penn"}
 
 
+@torch.no_grad()
+def best_logit(model, tokenizer, question, text, **options):
+    inputs = tokenizer(question, text, padding=True, return_tensors="pt", verbose=False, **options)
+    return model(**{name: inputs[name] for name in tokenizer.model_input_names}).logits.max().item()
+
+
 @pytest.mark.real
 @pytest.mark.parametrize("count", [4, pytest.param(20, marks=pytest.mark.slow)])
 def test_a_reranker_prefers_a_document_with_a_late_answer(count, data):
     source = "cross-encoder/ms-marco-MiniLM-L6-v2"
     tokenizer = transformers.AutoTokenizer.from_pretrained(source)
-    model = longconvert.convert_model(
-        transformers.AutoModelForSequenceClassification.from_pretrained(source), tokenizer
-    )
-    articles, wins = json.loads((data / "squad/dev-v1.1-24-articles.json").read_bytes())["data"], {700: 0, 1250: 0}
+    dense = transformers.AutoModelForSequenceClassification.from_pretrained(source)
+    chunking = {"truncation": "only_second", "max_length": 256, "stride": 64, "return_overflowing_tokens": True}
+    systems = {
+        "converted": (longconvert.convert_model(dense, tokenizer), {}),
+        "one sharpness": (longconvert.convert_model(dense, tokenizer, global_sharpness=1.3), {}),
+        "best chunk": (dense, chunking),
+    }
+    articles = json.loads((data / "squad/dev-v1.1-24-articles.json").read_bytes())["data"]
+    logits = {system: [] for system in systems}
     for own, other in itertools.islice(itertools.pairwise(articles), count):
         paragraph, filler = own["paragraphs"][0], " ".join(part["context"] for part in other["paragraphs"])
-
-        def logit(answer, at, question=paragraph["qas"][0]["question"], filler=filler):
-            inputs = tokenizer(question, planted(tokenizer, filler, answer, at, 1300), return_tensors="pt")
-            with torch.no_grad():
-                return model(**inputs).logits.item()
-
-        without = logit("", 0)
-        wins = {at: total + (logit(paragraph["context"], at) > without) for at, total in wins.items()}
-    print(wins)
-    assert min(wins.values()) >= 0.95 * count
+        answer, question = paragraph["context"], paragraph["qas"][0]["question"]
+        texts = [planted(tokenizer, filler, *place, 1300) for place in (("", 0), (answer, 700), (answer, 1250))]
+        for system, (model, options) in systems.items():
+            logits[system].append([best_logit(model, tokenizer, question, text, **options) for text in texts])
+    gaps = {system: torch.tensor(own)[:, 1:] - torch.tensor(own)[:, :1] for system, own in logits.items()}
+    print({system: (round(own.mean().item(), 1), (own > 0).sum(0).tolist()) for system, own in gaps.items()})
+    assert (gaps["converted"] > 0).sum(0).min() >= 0.95 * count
+    assert gaps["converted"].mean() > max(gaps["one sharpness"].mean(), 0.7 * gaps["best chunk"].mean())

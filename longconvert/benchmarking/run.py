@@ -17,7 +17,7 @@ from ..checkpoints import Checkpoint, choose_device
 from ..folders import PathLike
 from ..inference.int8 import check_int8
 from ..inference.precision import PRECISIONS
-from ..modeling.settings import LENGTH_LIMIT
+from ..modeling.settings import BY_LAYER, LENGTH_LIMIT
 from ..plotting.figures import check_picture
 from ..reports import Report
 from .systems import PATTERNS, PEERS, SYSTEMS, Case
@@ -138,7 +138,7 @@ def _config(model: Any, layers: int | None) -> Any:
     if layers:
         config.num_hidden_layers = layers
         saved = getattr(config, "longconvert", {})
-        saved |= {name: saved[name][:layers] for name in ("window", "dilation") if isinstance(saved.get(name), list)}
+        saved |= {name: (saved[name] * layers)[:layers] for name in BY_LAYER if isinstance(saved.get(name), list)}
     return config
 
 

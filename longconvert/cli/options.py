@@ -20,7 +20,7 @@ Trust = Annotated[
 ]
 Device = Annotated[str | None, Option(help="Such as cpu or cuda:1. By default an accelerator, if there is one.")]
 
-LISTS = ("window", "dilation", "cycle_rows")
+LISTS = ("window", "dilation", "global_sharpness", "cycle_rows")
 
 
 def with_flags(options: Iterable[Field[Any]], repeated: Iterable[str] = ()) -> Callable[[Any], Any]:
@@ -53,9 +53,7 @@ def numbers(name: str, text: str) -> Any:
     try:
         return json.loads(f"[{text}]" if "," in text and not text.lstrip().startswith("[") else text)
     except (ValueError, RecursionError):
-        raise ValueError(
-            f"--{name.replace('_', '-')} takes whole numbers, with commas between; got {text[:80]!r}."
-        ) from None
+        raise ValueError(f"--{name.replace('_', '-')} takes numbers, with commas between; got {text[:80]!r}.") from None
 
 
 def given(parameters: dict[str, Any]) -> dict[str, Any]:

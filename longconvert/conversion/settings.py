@@ -20,7 +20,7 @@ CAUSAL_DEFAULTS: dict[str, Any] = {
 }
 # Positions repeat, so a random block can hold what looks like a token's neighbour. Untrained heads fall for that.
 RANDOM_BIAS = -4.0
-QUESTION_SHARPNESS = 1.3  # docs/quality.md has the measurements.
+QUESTION_SHARPNESS, RERANKER_SHARPNESS = 1.3, 3.0  # docs/quality.md has the measurements.
 CYCLE_SHAPE = ("cycle_fade", "cycle_contrast")  # They are chosen to suit the range.
 TABLE_SETTINGS = ("positions", "cycle_rows", *CYCLE_SHAPE)  # How the position table grows.
 NO_CYCLE = {name: getattr(Settings, name) for name in ("cycle_rows", *CYCLE_SHAPE, "skip_late_rows")}
@@ -39,11 +39,16 @@ def source_length_of(config: PreTrainedConfig) -> int:
     return getattr(config, "longconvert", {}).get("source_length", usable_length(config))
 
 
-def takes_question(config: PreTrainedConfig) -> bool:
-    """Whether the head reads a question or a query beside the text. A classifier with one output is a reranker."""
+def is_reranker(config: PreTrainedConfig) -> bool:
+    """A classifier with one output is taken for one."""
     head = family_of(config.model_type).auto_name(config.architectures)
-    is_reranker = head.endswith("SequenceClassification") and config.num_labels == 1
-    return is_reranker or head.endswith(("QuestionAnswering", "MultipleChoice"))
+    return head.endswith("SequenceClassification") and config.num_labels == 1
+
+
+def takes_question(config: PreTrainedConfig) -> bool:
+    """Whether the head reads a question or a query beside the text."""
+    head = family_of(config.model_type).auto_name(config.architectures)
+    return is_reranker(config) or head.endswith(("QuestionAnswering", "MultipleChoice"))
 
 
 def resolve_settings(
@@ -74,7 +79,7 @@ def resolve_settings(
     has_tuned_head = not pretrained and family.auto_name(config.architectures).startswith("AutoModelFor")
     chosen.setdefault("skip_late_rows", has_tuned_head and not (chosen.get("causal") or chosen.get("cycle_fade")))
     if chosen["skip_late_rows"] and chosen["dense_up_to"] and takes_question(config) and family.kind is Kind.ENCODER:
-        chosen.setdefault("global_sharpness", QUESTION_SHARPNESS)
+        chosen.setdefault("global_sharpness", _question_sharpness(config))
     settings = Settings(**chosen)
 
     if settings.max_length < limit:
@@ -116,6 +121,15 @@ def _defaults(config: PreTrainedConfig, family: Family, chosen: Mapping[str, Any
     if chosen.get("attention") == "linear":
         defaults |= {"dense_up_to": 0, "global_tokens": "none", "global_projections": False}
     return defaults
+
+
+def _question_sharpness(config: PreTrainedConfig) -> float | list[float]:
+    """A reranker gathers the evidence in its last layers. Sharper earlier ones latch on to chance matches."""
+    if not is_reranker(config) or config.problem_type == "regression":
+        return QUESTION_SHARPNESS
+    early = config.num_hidden_layers // 2
+    late = config.num_hidden_layers - early
+    return [1.0] * early + [round(1 + (RERANKER_SHARPNESS - 1) * (step + 1) / late, 2) for step in range(late)]
 
 
 def _may_widen(chosen: Mapping[str, Any]) -> bool:

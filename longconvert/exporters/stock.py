@@ -18,6 +18,7 @@ from ..conversion.weights import for_saving, match_global_projections
 from ..families.family import StockLayout
 from ..families.table import family_of
 from ..modeling.masks import skipping_late_positions
+from ..modeling.settings import Settings
 from ..verification.checks import Check, measured
 from ..verification.probes import difference, for_head, outputs_of, probe
 from .targets import Target, target_for
@@ -42,7 +43,7 @@ def export_stock(source: Checkpoint, folder: Path) -> dict[str, Any]:
             f"This model's global projections are trained, and stock {target.model_type} has no place for them. Keep "
             "this checkpoint, or train one that was converted with --no-global-projections."
         )
-    _sharpen_global_queries(tensors, target.settings.global_sharpness)
+    _sharpen_global_queries(tensors, target.settings)
     save_file(for_saving(tensors), folder / "model.safetensors", metadata={"format": "pt"})
     stock_config.save_pretrained(folder)
 
@@ -122,10 +123,11 @@ def _fit_embeddings(tensors: dict[str, Tensor], shapes: dict[str, torch.Size], t
             tensors[name] = tensors[name.replace("token_type", "position")].new_zeros(shape)
 
 
-def _sharpen_global_queries(tensors: dict[str, Tensor], sharpness: float) -> None:
+def _sharpen_global_queries(tensors: dict[str, Tensor], settings: Settings) -> None:
     """The stock classes have no such setting, so it goes into the weights, where those have a place for it."""
-    for name in [name for name in tensors if ".query_global." in name and sharpness != 1]:
-        tensors[name] = tensors[name] * sharpness
+    for name, tensor in tensors.items():
+        if found := re.search(r"\.(\d+)\..*\.query_global\.", name):
+            tensors[name] = tensor * settings.sharpness_of(int(found[1]))
 
 
 def _short_input_notes(ours: PreTrainedModel, stock: PreTrainedModel, target: Target, auto_name: str) -> list[str]:

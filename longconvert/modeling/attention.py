@@ -102,20 +102,20 @@ class SparseSelfAttention(nn.Module):
         cache: Any = None,
     ) -> tuple[Tensor, Tensor | None]:
         """`forward`, with what some families add: a relative bias, the depth of a shared module, or a cache."""
+        layer = self.layer_idx if layer is None else layer
         if isinstance(layout, FirstTokens):
-            return self._attend_first_tokens(layout), None
+            return self._attend_first_tokens(layout, layer), None
         if isinstance(layout, Layout):
             self.plan(layout)
         else:
             layout = Layout(_checked_mask(layout, hidden), self.settings)
         settings, local = layout.settings, self.project(hidden, cache)
+        shape, sharpness = (self.num_heads, self.head_size), settings.sharpness_of(layer)
         inputs = AttentionInputs(
-            Projections(
-                hidden, local, self._layers(""), self.global_layers(settings), (self.num_heads, self.head_size)
-            ),
+            Projections(hidden, local, self._layers(""), self.global_layers(settings), shape, sharpness),
             layout,
             Kernel(self.scaling, self.dropout.p if self.training else 0.0, settings.random_bias, relative),
-            layer=self.layer_idx if layer is None else layer,
+            layer=layer,
             tile_size=self.tile_size,
             # Reentrant checkpointing runs first without gradients, and must draw the same dropout both times.
             # Under ZeRO-3 every process must call the same modules, whether or not it has global tokens.
@@ -142,14 +142,15 @@ class SparseSelfAttention(nn.Module):
     def _backend(self) -> Backend:
         return self.backend or BACKENDS.get(getattr(self.config, "_attn_implementation", ""), BACKENDS["sdpa"])
 
-    def _attend_first_tokens(self, given: FirstTokens) -> Tensor:
+    def _attend_first_tokens(self, given: FirstTokens, layer: int) -> Tensor:
         """(batch, 1, hidden size). Where the projections can be folded, no other token is projected."""
         layout, hidden = given
         layers, batches = self.global_layers(layout.settings) or self._layers(""), [(layout, hidden)]
         if self.sequences_apart and isinstance(apart := packed(layout, apart=True), PackedLayout):
             batches = [(part.layout, tokens[None]) for part, tokens in apart.split(apart.pack(hidden)[0])]
+        shape, sharpness = (self.num_heads, self.head_size), layout.settings.sharpness_of(layer)
         outputs = [
-            Projections(states, (), (), layers, (self.num_heads, self.head_size)).attend_globally(
+            Projections(states, (), (), layers, shape, sharpness).attend_globally(
                 own, whole_sequence_tile(own, own.first_columns[:, None]), Kernel(self.scaling)
             )
             for own, states in batches

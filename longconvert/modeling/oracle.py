@@ -56,7 +56,7 @@ def _each_head(inputs: AttentionInputs) -> Iterator[tuple[int, int, Tensor, Tens
     everywhere = [layout.by_sequence(projections.global_states(which)) for which in (QUERY, KEY, VALUE)]
     for sequence in layout.real.any(1).nonzero()[:, 0].tolist():
         real, is_global = layout.real[sequence, :, None], layout.is_global[sequence, :, None]
-        sharpness = layout.settings.global_sharpness if real.sum() > layout.settings.dense_up_to else 1
+        sharpness = layout.settings.sharpness_of(inputs.layer) if real.sum() > layout.settings.dense_up_to else 1
         for head in range(inputs.heads):
             offsets = dense_offsets(layout.settings, inputs.layer, head, layout.mask[sequence])
             near = _attend(inputs, [states[sequence, head] for states in local], head, offsets, real)

@@ -21,6 +21,7 @@ class Projections:
     local_layers: tuple[nn.Module, ...]
     global_layers: tuple[nn.Module, ...]  # Empty where global tokens share the local projections.
     head_shape: tuple[int, int]  # The heads and their size.
+    sharpness: float  # Multiplies the global queries of long sequences.
 
     def global_states(self, which: int) -> Tensor:
         """Every token's global query, key or value, shaped like the local ones."""
@@ -35,11 +36,10 @@ class Projections:
             query = self.global_layers[QUERY](states).unflatten(-1, self.head_shape).transpose(1, 2)
         else:
             query = gather_queries(self.local[QUERY], tile)
-        settings = layout.settings
-        if settings.global_sharpness == 1:
+        if self.sharpness == 1:
             return query
-        is_long = (layout.count > settings.dense_up_to)[:, None, None, None]
-        return torch.where(is_long, query * settings.global_sharpness, query)
+        is_long = (layout.count > layout.settings.dense_up_to)[:, None, None, None]
+        return torch.where(is_long, query * self.sharpness, query)
 
     def global_layers_are_clones(self) -> bool:
         """Whether the global keys and values equal the local ones, as they do until training."""

@@ -8,6 +8,7 @@ from typing import Any
 FORMAT_VERSION = 2
 # What else the config keeps beside the settings.
 FACTS = ("format_version", "source_length", "separator_id", "knows_no_answer", "reread", "calibration")
+BY_LAYER = ("window", "dilation", "global_sharpness")  # These take one value, or one for each layer.
 LENGTH_LIMIT = 262_144
 DILATION_LIMIT = 256
 FACTOR_LIMIT = 4
@@ -88,10 +89,11 @@ class Settings:
         since=2,
         limits=(0, 4096),
     )
-    global_sharpness: float = setting(
+    global_sharpness: float | list[float] = setting(
         1.0,
         "On long inputs, multiplies the queries of global tokens, so that their attention does not thin out over "
-        "thousands of tokens. By default 1.3 for an encoder whose head reads a question or a query, otherwise 1.",
+        "thousands of tokens. One number, or one for each layer. By default 1.3 for an encoder with a QA or "
+        "multiple-choice head, rising to 3 over the later half of a reranker's layers, and otherwise 1.",
         since=2,
     )
     global_projections: bool = setting(
@@ -126,7 +128,7 @@ class Settings:
     )
 
     def __post_init__(self) -> None:
-        for name in ("window", "dilation", "cycle_rows"):
+        for name in (*BY_LAYER, "cycle_rows"):
             object.__setattr__(self, name, _as_lists(getattr(self, name)))
         for own in fields(self):
             value, choices = getattr(self, own.name), own.metadata.get("choices")
@@ -138,9 +140,9 @@ class Settings:
                 raise ValueError(f"{own.name} must be true or false; got {value!r}.")
         if not isinstance(self.random_bias, int | float) or not math.isfinite(self.random_bias):
             raise ValueError(f"random_bias must be a finite number; got {self.random_bias!r}.")
-        for name in ("cycle_contrast", "global_sharpness"):
-            if not isinstance(factor := getattr(self, name), int | float) or not 0 < factor <= FACTOR_LIMIT:
-                raise ValueError(f"{name} must be above 0, and {FACTOR_LIMIT} at most; got {factor!r}.")
+        _check_factor("cycle_contrast", self.cycle_contrast)
+        for sharpness in _each(self.global_sharpness):
+            _check_factor("global_sharpness", sharpness)
         for window in _each(self.window):
             if type(window) is not int or window % 2 or not 2 <= window <= 2 * LENGTH_LIMIT:
                 raise ValueError(
@@ -189,7 +191,7 @@ class Settings:
 
     def check_shape(self, layers: int, heads: int) -> None:
         """Check the values that are given by layer or by head against a model's size."""
-        for name in ("window", "dilation"):
+        for name in BY_LAYER:
             value = getattr(self, name)
             if isinstance(value, list) and len(value) != layers:
                 raise ValueError(f"{name} has {len(value)} values for {layers} layers; give one, or one a layer.")
@@ -208,6 +210,9 @@ class Settings:
 
     def window_of(self, layer: int) -> int:
         return self.window[layer] if isinstance(self.window, list) else self.window
+
+    def sharpness_of(self, layer: int) -> float:
+        return self.global_sharpness[layer] if isinstance(self.global_sharpness, list) else self.global_sharpness
 
     def dilation_of(self, layer: int, head: int) -> int:
         steps = self.dilation[layer] if isinstance(self.dilation, list) else self.dilation
@@ -267,6 +272,11 @@ def _as_lists(value: Any) -> Any:
 
 def _each(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
+
+
+def _check_factor(name: str, value: Any) -> None:
+    if not isinstance(value, int | float) or not 0 < value <= FACTOR_LIMIT:
+        raise ValueError(f"{name} must be above 0, and {FACTOR_LIMIT} at most; got {value!r}.")
 
 
 def _check_integer(name: str, value: Any, low: int, high: int) -> None:

@@ -48,7 +48,7 @@ class TiledBackend:
             return linear_attention(query, key, value, layout.real, *window).transpose(1, 2).flatten(0, 1)
         if _is_dense(layout) and not inputs.kernel.relative and inputs.kernel.is_fused(inputs.projections.hidden):
             output = _full_attention(inputs)
-            if not inputs.projections.global_layers and not _is_sharpened(layout):
+            if not inputs.projections.global_layers and not _is_sharpened(inputs):
                 return output  # Global tokens have attended as all others did.
             output = functional.pad(output, (0, 0, 0, 0, 0, 1))
         else:
@@ -104,8 +104,8 @@ def _is_dense(layout: Layout) -> bool:
     return settings.attention == "full" or layout.width <= settings.dense_up_to
 
 
-def _is_sharpened(layout: Layout) -> bool:
-    return layout.settings.global_sharpness != 1 and layout.width > layout.settings.dense_up_to
+def _is_sharpened(inputs: AttentionInputs) -> bool:
+    return inputs.projections.sharpness != 1 and inputs.layout.width > inputs.layout.settings.dense_up_to
 
 
 def _full_attention(inputs: AttentionInputs) -> Tensor:

@@ -67,7 +67,9 @@ def test_a_real_reranker_is_measured_and_has_no_blind_stretch():
     ("head", "config", "settings", "sharpness"),
     [
         ("QuestionAnswering", {}, {}, 1.3),
-        ("SequenceClassification", {"num_labels": 1}, {}, 1.3),
+        ("SequenceClassification", {"num_labels": 1, "num_hidden_layers": 6}, {}, [1, 1, 1, 1.67, 2.33, 3]),
+        ("SequenceClassification", {"num_labels": 1, "num_hidden_layers": 1}, {}, [3]),
+        ("SequenceClassification", {"num_labels": 1, "problem_type": "regression"}, {}, 1.3),
         ("SequenceClassification", {}, {}, 1),
         ("TokenClassification", {"num_labels": 1}, {}, 1),
         ("QuestionAnswering", {}, {"positions": "copy"}, 1),

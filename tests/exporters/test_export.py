@@ -42,6 +42,14 @@ def test_stock_exports(kind, family, head, tmp_path):
     close(run(stock, inputs), run(model, inputs))
 
 
+def test_each_layers_sharpness_goes_into_its_exported_weights(tmp_path):
+    model = tiny.unlike(tiny.convert(tiny.source("bert", ""), global_sharpness=[1, 4], max_length=203))
+    report = longconvert.export(tiny.save(model, tmp_path / "long"), tmp_path / "stock", "transformers")
+    inputs = with_globals([203, 77])
+    close(run(tiny.auto("").from_pretrained(tmp_path / "stock"), inputs), run(model, inputs))
+    assert "global_sharpness=[1, 4]" in " ".join(report["notes"])
+
+
 @pytest.mark.parametrize(
     ("family", "head", "settings", "message"),
     [

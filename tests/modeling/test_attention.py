@@ -124,6 +124,15 @@ def test_sharpness_is_a_power_of_a_global_tokens_weights_in_long_sequences_alone
     close(sharp, plain)
 
 
+@pytest.mark.parametrize(("layer", "own"), [(0, 1), (1, 2.5)])
+def test_each_layer_takes_its_own_sharpness(layer, own):
+    hidden, mask = torch.randn(1, 70, 32), (torch.arange(70) == 5).long()[None]
+    listed, single = (module(dense_up_to=40, global_sharpness=value) for value in ([1, 2.5, *[4] * 10], own))
+    listed.layer_idx = layer
+    close(listed(hidden, mask)[0], dense_attend(single, hidden, mask)[0])
+    close(dense_attend(listed, hidden, mask)[0], single(hidden, mask)[0])
+
+
 def test_random_blocks_are_pinned():
     drawn = RandomBlocks(size=64, reach=1, count=3, seed=0, layer=0)
     blocks, length = torch.tensor([0, 1, 31, 63]), torch.tensor(4096)

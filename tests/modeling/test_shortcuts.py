@@ -67,7 +67,9 @@ def test_the_band_equals_the_oracle(lengths, window, every, left):
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "distilbert", "electra"])
-@pytest.mark.parametrize("settings", [{}, {"global_projections": False}, {"global_tokens": "none"}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"global_projections": False}, {"global_tokens": "none"}, {"global_sharpness": [1.5, 4]}]
+)
 def test_a_classifiers_last_layer_computes_only_first_tokens_that_are_global(family, settings):
     model = tiny.unlike(tiny.convert(tiny.source(family, "SequenceClassification"), **settings))
     inputs = tiny.batch([150, 20, 70], left=True)
