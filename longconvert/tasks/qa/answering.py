@@ -84,7 +84,7 @@ def read_questions(
         firsts = likeliest_passages(scored, len(tokens), short.room(question), reread)
         passages = [(None, [short.window(tokens, first, question) for first in firsts])]
         runs = run_windows(forward, windower.tokenizer, model.device, passages)
-        return blended(scored, [(window, *logits) for _, results in runs for window, logits in results])
+        return blended(scored, [(window, starts, ends) for _, own in runs for window, (starts, ends) in own])
 
     prepared = ((item, windower.question(question), windower.tokenize(text)) for item, question, text in asked)
     items = ((own, windower.windows(own[2], own[1])) for own in prepared)
