@@ -13,8 +13,10 @@ from examples import loosely_answered
 
 import longconvert
 from longconvert import QACollator, qa_features, qa_metrics, read_qa
+from longconvert.checkpoints import Checkpoint
 from longconvert.tasks.qa.decoding import Decoder
 from longconvert.tasks.qa.scorers import score
+from longconvert.tasks.table import TASKS
 from longconvert.tasks.windows import Windower
 
 KINDS = ["wordpiece", "bpe", "sentencepiece"]
@@ -139,6 +141,14 @@ def test_evaluate_with_a_baseline_and_predictions(qa_model, tmp_path, cli):
     assert report["questions"] == sum(group["questions"] for group in report["by_position"]) == 6
     assert report["baseline"]["truncated"]["questions"] == report["baseline"]["chunks"]["questions"] == 6
     assert "source, chunks" in cli("evaluate", "qa", qa_model.with_name("source"), *flags).out
+
+
+@pytest.mark.parametrize(("length", "asked", "sizes"), [(512, None, [384, 256]), (200, None, [200]), (512, 300, [300])])
+def test_the_chunked_baseline_tries_two_sizes(length, asked, sizes, tmp_path):
+    source = tiny.save(tiny.source("bert", "QuestionAnswering", max_position_embeddings=length), tmp_path / "source")
+    spec = TASKS["qa"]
+    task = spec.load()(spec, Checkpoint(source), spec.options())
+    assert [reading.length for reading in task.baselines(asked)["chunks"]] == sizes
 
 
 def test_a_checkpoint_without_a_qa_head_is_refused(mlm_model):

@@ -24,7 +24,7 @@ from .spec import QAOptions
 logger = logging.getLogger("longconvert")
 
 # The windows that SQuAD checkpoints are tuned on, and usually run on.
-CHUNK_LENGTH, CHUNK_OVERLAP = 384, 128
+CHUNK_LENGTH, SHORT_CHUNK_LENGTH, CHUNK_OVERLAP = 384, 256, 128
 QUESTION_ROOM = 64
 
 
@@ -105,7 +105,7 @@ class QuestionAnswering(Task):
         return task
 
     def chunk_sizes(self) -> list[int]:
-        return [min(CHUNK_LENGTH, self.max_length)]
+        return sorted({min(size, self.max_length) for size in (CHUNK_LENGTH, SHORT_CHUNK_LENGTH)}, reverse=True)
 
     def chunk_readings(self, size: int) -> list[Reading]:
         return [Reading(size, CHUNK_OVERLAP if size == CHUNK_LENGTH else None)]
