@@ -1,3 +1,4 @@
+import gc
 import json
 import logging
 import os
@@ -24,6 +25,11 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
 
 WITHOUT_PACKAGE = "import sys; sys.modules['longconvert'] = None\n"
+
+
+def pytest_collection_finish():
+    # Or else every garbage collection walks through all the objects of torch and transformers.
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -29,7 +29,11 @@ with torch.no_grad():
 
 @pytest.mark.real
 @pytest.mark.parametrize(
-    ("source", "attention"), [("FacebookAI/roberta-base", "longformer"), ("google-bert/bert-base-uncased", "bigbird")]
+    ("source", "attention"),
+    [
+        ("FacebookAI/roberta-base", "longformer"),
+        pytest.param("google-bert/bert-base-uncased", "bigbird", marks=pytest.mark.slow),
+    ],
 )
 def test_a_real_checkpoint_is_exact_when_short_and_sensible_when_long(source, attention, tmp_path, python):
     longconvert.convert(source, tmp_path / "long", attention=attention)

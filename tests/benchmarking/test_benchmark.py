@@ -18,6 +18,7 @@ def test_the_benchmark_runs_every_system_and_reports_running_out_of_memory(mlm_m
     assert (tmp_path / "speed.png").exists()
 
 
+@pytest.mark.slow
 def test_a_precision_applies_to_our_forward_pass_alone(mlm_model):
     systems = ["model", "fp32", "padded-batch", "one-by-one", "chunks"]
     report = longconvert.benchmark(mlm_model, lengths=[2048], systems=systems, precision="bf16", repeats=1, layers=1)

@@ -22,8 +22,8 @@ def slow(*values):
 @pytest.mark.parametrize(
     ("family", "head", "layers", "settings"),
     [
-        ("bert", "", 2, {"attention": "bigbird", "random_bias": -1.0}),
-        slow("bert", "", 1, {"attention": "bigbird", "block_size": 8, "random_bias": -1.0}),
+        slow("bert", "", 2, {"attention": "bigbird", "random_bias": -1.0}),
+        ("bert", "", 1, {"attention": "bigbird", "block_size": 8, "random_bias": -1.0}),
         ("roberta", "QuestionAnswering", 1, {}),
         slow("distilbert", "MultipleChoice", 1, {"dilation": [[1, 2, 2, 1]]}),
         slow("mpnet", "", 1, {}),

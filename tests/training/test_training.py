@@ -111,7 +111,7 @@ main()
 """
 
 
-@pytest.mark.parametrize("task", ["qa", "mlm"])
+@pytest.mark.parametrize("task", ["qa", pytest.param("mlm", marks=pytest.mark.slow)])
 def test_a_killed_and_resumed_run_ends_where_an_unbroken_one_does(task, mlm_model, tmp_path, corpus, cli):
     data = corpus if task == "mlm" else tiny.write_lines(tmp_path / "data.jsonl", tiny.qa_rows(10))
     flags = ["--data", data, "--max-steps", 9, "--save-steps", 2, "--learning-rate", 1e-3]
