@@ -79,7 +79,10 @@ def decoded(file: IO[bytes], name: PathLike, options: ReadOptions, newline: str 
     """A seekable binary file as text. A byte that does not fit the encoding is left for `check_text` to find."""
     encoding = options.encoding
     if encoding is None:
-        encoding = chardet.detect(file.read(chardet.DEFAULT_MAX_BYTES + 1), encoding_era=ENCODING_ERAS)["encoding"]
+        sample = file.read(chardet.DEFAULT_MAX_BYTES + 1)
+        encoding = chardet.detect(sample, encoding_era=ENCODING_ERAS)["encoding"]
+        if encoding and not encoding.lower().startswith("utf") and _is_damaged_utf8(sample):
+            encoding = "utf-8"
     if encoding == "ascii":  # Only the file's start was seen.
         encoding = "utf-8"
     if encoding is None:
@@ -88,6 +91,14 @@ def decoded(file: IO[bytes], name: PathLike, options: ReadOptions, newline: str 
         options.notes.add_read("encoding", f"{encoding} in {Path(name).name}")
     file.seek(0)
     return io.TextIOWrapper(file, encoding, errors="surrogateescape", newline=newline)
+
+
+def _is_damaged_utf8(sample: bytes) -> bool:
+    """For one damaged byte chardet gives up UTF-8, and the encoding that it names garbles all the other letters."""
+    text = sample.decode(errors="replace")
+    damaged = text.count("\ufffd")
+    intact = len(re.findall("[^\0-\x7f\ufffd]", text))
+    return 0 < damaged <= intact
 
 
 def check_text(text: str, where: PathLike) -> str:

@@ -43,6 +43,14 @@ def test_valid_utf8_is_utf8_however_odd(text, tmp_path):
     assert read_text(tmp_path / "a.txt") == text
 
 
+@pytest.mark.parametrize("text", ["The café is in Zürich. ", "Москва — столица России. ", "東京は日本の首都です。"])
+@pytest.mark.parametrize("damage", [b"\xff", b"\x92", "東".encode()[:2]])
+def test_a_damaged_byte_in_utf8_is_named_and_garbles_nothing(text, damage, tmp_path):
+    (tmp_path / "a.txt").write_bytes(f"{text}Here".encode() + damage + f" {text}".encode())
+    with pytest.raises(ValueError, match=r"the byte after '.*Here' is not valid"):
+        read_text(tmp_path / "a.txt")
+
+
 def test_a_named_encoding_overrules(tmp_path):
     (tmp_path / "a.txt").write_bytes("Praha\nčaj".encode("cp1250"))
     assert read_text(tmp_path / "a.txt", "windows-1250") == "Praha\nčaj"

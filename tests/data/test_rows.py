@@ -60,30 +60,21 @@ TEXTS = strategies.text('ab é,;"\n\t', max_size=12).map(lambda text: f"é{text}
 @settings(max_examples=30)
 @given(strategies.lists(TEXTS | strategies.sampled_from(list(DAMAGED)), min_size=1, max_size=8))
 def test_every_row_ends_as_a_result_or_an_error(tmp_path_factory, rows):
-    content = b"id,text\n"
+    content = "numéro é é é é é é é,text\n".encode()
     for row in rows:
         line = io.StringIO()
         csv.writer(line, lineterminator="\n").writerow([1, row])
         content += DAMAGED.get(row) or line.getvalue().encode()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(files, "MOST_CHARACTERS", 200)
-        found = list(
-            read_documents(
-                [write(tmp_path_factory.getbasetemp(), {"rows.csv": content}) / "rows.csv"], encoding="utf-8"
-            )
-        )
+        found = list(read_documents([write(tmp_path_factory.getbasetemp(), {"rows.csv": content}) / "rows.csv"]))
     assert [document.row for document in found] == list(range(1, len(rows) + 1))
     assert [document.text for document in found] == ["" if row in DAMAGED else row for row in rows]
     assert [bool(document.error) for document in found] == [row in DAMAGED for row in rows]
 
 
 def test_a_damaged_line_of_json_costs_one_record(tmp_path):
-    found = texts(
-        tmp_path,
-        '{"text": "é"}\n{"text": "\0"}\n{"text\n"é"\n'.encode().replace(b"\0", b"\xff"),
-        "a.jsonl",
-        encoding="utf-8",
-    )
+    found = texts(tmp_path, '{"text": "é"}\n{"text": "\0"}\n{"text\n"é"\n'.encode().replace(b"\0", b"\xff"), "a.jsonl")
     assert (found[0], found[3]) == ("é", "é")
     assert "line 2: the byte after" in found[1]
     assert "line 3: not valid JSON" in found[2]

@@ -114,6 +114,7 @@ def test_formats_are_recognised_from_the_content(name, tmp_path):
         (b'{"question": \n' + json.dumps(ROWS[0]).encode(), "line 1"),
         (b'[{"a": 1}', "not valid JSON"),
         (b"question,context,answer,answer_start\na,b,b,soon\n", "must be a number"),
+        pytest.param(("question,context,answer\n" + "é,b,b\n" * 2000).encode() + b"\xff,b,b\n", "line 2002", id="byte"),
         (bytes(range(256)) * 9, "binary"),
         (b"question,context,answer\na,b,\n", "no labels"),
     ],
