@@ -49,7 +49,7 @@ class Head:
     skip_late_rows: bool = True  # A fine-tuned head overlooks what stands at the spoilt positions.
     cycle_fade: int = 0
     cycle_contrast: float = 1.0
-    reread: int = 0  # How many passages are read again, each by itself, after the long pass.
+    reread: int = 0  # How many passages are read again after the long pass.
 
 
 def _question_sharpness(layers: int) -> float:

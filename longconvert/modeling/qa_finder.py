@@ -8,11 +8,9 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from .batching import Item, run_windows
 from .qa_decoding import WindowLogits
-from .qa_rereading import REREAD_TOKENS, blend_logits, likeliest_passages
+from .qa_rereading import LONGEST_REREAD, REREAD_TOKENS, blend_logits, likeliest_passages
 from .tokens import Tokens
 from .windows import RepeatedText, Window, Windower
-
-FEWEST_PASSAGE_TOKENS = 128  # Beside a long question, the input for rereading grows to hold this many.
 
 
 def _saved_facts(config: PreTrainedConfig) -> dict[str, Any]:
@@ -30,7 +28,7 @@ class AnswerFinder:
     Args:
         model: A converted or an unconverted QA model, in evaluation mode.
         windower: Cuts documents into the model's inputs.
-        reread: How many of the likeliest passages to read again by themselves. By default the checkpoint's number.
+        reread: How many of the likeliest passages to read again, in one short input. By default the checkpoint's number.
         mark_question: Pass a `global_attention_mask`, for a model that does not find the question by itself.
     """
 
@@ -64,17 +62,15 @@ class AnswerFinder:
     def reread(self, question: RepeatedText, tokens: Tokens, windows: Sequence[WindowLogits]) -> list[WindowLogits]:
         """The windows' logits, blended with those of the likeliest passages. Short inputs are not read again."""
         question_length = self.windower.max_length - self.windower.room(question)  # With the special tokens.
-        input_length = question_length + windows[0].window["size"]
-        passage_input_length = max(REREAD_TOKENS, question_length + FEWEST_PASSAGE_TOKENS)
-        is_long = passage_input_length <= self.longest_short_input < input_length
+        is_long = question_length + windows[0].window["size"] > self.longest_short_input
         if not (self.passages_to_reread and is_long and len(tokens)):
             return list(windows)
-        short = Windower(self.windower.tokenizer, passage_input_length)
-        starts = list(likeliest_passages(tokens, windows, short.room(question), self.passages_to_reread))
-        if not starts:
+        room = min(self.longest_short_input, LONGEST_REREAD) - question_length
+        chosen = likeliest_passages(tokens, windows, self.passages_to_reread, room)
+        if len(chosen) == 0:
             return list(windows)
-        passages = self.run(short.window(tokens, first, question) for first in starts)
-        return [blend_logits(window, passages) for window in windows]
+        (short,) = self.run([self.windower.window(tokens.select(chosen), 0, question)])
+        return [blend_logits(window, short, chosen) for window in windows]
 
     def _forward(self, batch: dict[str, Tensor]) -> Iterable[tuple[Tensor, Tensor]]:
         if self.mark_question:

@@ -26,7 +26,7 @@ class Tokens:
     starts: np.ndarray  # Each token's characters, without the white space at its ends.
     ends: np.ndarray
     gaps: tuple[int, ...] = ()  # The first token of each passage but the first.
-    is_whole: bool = True
+    matches: np.ndarray | None = None  # After skimming, how well each token's sentence matches the query, from 0 to 1.
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -48,11 +48,10 @@ class Tokens:
         """The range of characters from one token to another."""
         return int(self.starts[first]), int(self.ends[last])
 
-    def select(self, passages: Sequence[Sequence[int]]) -> "Tokens":
-        """Only these ranges of tokens, each given as its first token and the one after its last."""
-        kept = np.concatenate([np.arange(start, stop) for start, stop in passages])
+    def select(self, kept: np.ndarray) -> "Tokens":
+        """Only the tokens with these numbers, which are in order."""
         gaps = np.flatnonzero(np.diff(kept) != 1) + 1
-        return Tokens(self.text, self.ids[kept], self.starts[kept], self.ends[kept], tuple(gaps.tolist()), False)
+        return Tokens(self.text, self.ids[kept], self.starts[kept], self.ends[kept], tuple(gaps.tolist()))
 
 
 def tokenize(tokenizer: PreTrainedTokenizerBase, text: str, leading_space: str = "") -> Tokens:

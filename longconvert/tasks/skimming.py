@@ -3,6 +3,7 @@
 import math
 from bisect import bisect
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -49,14 +50,14 @@ class SentenceIndex:
                 holders.append(slice(bisect(firsts, touched[0]) - 1, bisect(firsts, touched[1])))
         return max(holders, key=lambda holder: scores[holder].max(), default=slice(0, 0))
 
-    def best(self, scores: np.ndarray, room: int) -> list[tuple[int, int]]:
-        """The best sentences that fit in `room` tokens, in the document's order. One that alone is too long is cut."""
+    def best(self, scores: np.ndarray, room: int) -> np.ndarray:
+        """The numbers of the tokens in the best sentences that fit in `room`. One that alone is too long is cut."""
         ranked = np.argsort(-scores, kind="stable")
         chosen = ranked[np.cumsum(self.lengths[ranked]) <= room]
         if len(chosen) == 0:
             first, _ = self.sentences[ranked[0]]
-            return [(first, first + room)]
-        return [self.sentences[number] for number in sorted(chosen)]
+            return np.arange(first, first + room)
+        return np.concatenate([np.arange(*self.sentences[number]) for number in sorted(chosen)])
 
 
 def _sentences(tokens: Tokens) -> list[tuple[int, int]]:
@@ -101,8 +102,10 @@ class Skimmer:
             return tokens
         index = self.index(text)
         scores = index.scores(Terms(query_tokens))
+        matches = np.repeat(scores / (scores.max() or 1), index.lengths)
         holding_required = index.holding(required, scores)
         if index.lengths[0] <= OPENING_SHARE * room:
             scores[0] = scores.max()
         scores[holding_required] = np.inf
-        return tokens.select(index.best(scores, room))
+        kept = index.best(scores, room)
+        return replace(tokens.select(kept), matches=matches[kept])

@@ -1,5 +1,6 @@
 """From logits to answers, and from answers to scores."""
 
+import numpy as np
 import pytest
 import tiny
 import torch
@@ -58,7 +59,7 @@ def test_runners_up_are_other_answers():
 
 
 def test_no_answer_spans_a_gap_and_offsets_are_the_whole_documents():
-    tokens = WINDOWER.tokenize("river hill stone cloud lantern market").select([(0, 2), (4, 6)])
+    tokens = WINDOWER.tokenize("river hill stone cloud lantern market").select(np.array([0, 1, 4, 5]))
     decoded = AnswerDecoder(top_k=2)(tokens, logits_of(tokens, {1: 9, 2: 1}, {1: 3, 3: 9}))
     assert places(decoded.spans) == [("hill", 6, 10), ("lantern market", 23, 37)]
 

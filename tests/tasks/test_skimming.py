@@ -35,6 +35,17 @@ def test_the_matching_sentences_are_kept_whole_and_in_order(kind):
     assert np.array_equal(whole.ids[np.isin(whole.ends, tokens.ends)][-20:], tokens.ids[-20:])
 
 
+def test_each_kept_token_knows_how_well_its_sentence_matches():
+    text = FILLER * 40 + "The lantern is copper. " + FILLER * 40
+    skimmer = Skimmer(Windower(tiny.tokenizer(), 512), 200)
+    tokens = skimmer.tokens(text, "which lantern?")
+    first, _ = tokens.tokens_of((text.index("copper"), len(text)))
+    assert len(tokens.matches) == len(tokens)
+    assert (tokens.matches[0], tokens.matches[first]) == (0, 1)
+    assert not skimmer.tokens(text, "zz").matches.any()
+    assert skimmer.tokens(FILLER, "which lantern?").matches is None
+
+
 @pytest.mark.parametrize("kind", ["wordpiece", "bpe"])
 def test_a_script_without_spaces_is_matched_by_its_tokens(kind):
     text = "北是中国的首都。" * 100 + "东京是日本的首都。" + "北是中国的首都。" * 100

@@ -114,7 +114,7 @@ class NLIPredictor(Predictor):
         terms = Terms(tokenize(self.task.tokenizer, statement))
         chosen = np.argsort(-index.scores(terms), kind="stable")[:CANDIDATE_SENTENCES]
         chosen = chosen[np.argsort(-index.alone.scores(terms)[chosen], kind="stable")]
-        return [index.tokens.select([index.sentences[number]]) for number in chosen]
+        return [index.tokens.select(np.arange(*index.sentences[number])) for number in chosen]
 
     def _probabilities(self, model: PreTrainedModel, text: str, statement: str, of_sentences: Tensor) -> Tensor:
         """Those of the reading that decides.

@@ -20,7 +20,7 @@ from ..skimming import Skimmer
 from .choices import choose
 from .retrieval import Retriever
 
-UNSURE_BELOW = 0.3  # After skimming, passages are read again only if the best span's probability is below this.
+UNSURE_BELOW = 0.8  # After skimming, passages are read again only if the best span's probability is below this.
 
 _abstaining_sources: WeakKeyDictionary[PreTrainedModel, bool] = WeakKeyDictionary()
 
@@ -108,7 +108,8 @@ class Answerer:
 
     def decide(self, query: Query, tokens: Tokens, logits: list[WindowLogits]) -> Decoded:
         """The answer that the first pass's logits give, after rereading if that is called for."""
-        if not tokens.is_whole:
+        was_skimmed = tokens.matches is not None
+        if was_skimmed:
             decoded = decode(self.decoder, query, tokens, logits)
             if decoded.best.score >= UNSURE_BELOW:
                 return decoded
@@ -170,7 +171,7 @@ def answer(
         max_answer_tokens: The longest answer.
         max_length: The tokens in a window. By default all that the model takes.
         overlap: The tokens that neighbouring windows share.
-        reread: How many of the likeliest passages to read again by themselves. By default the checkpoint's number.
+        reread: How many of the likeliest passages to read again, in one short input. By default the checkpoint's number.
         skim: Read only the sentences that match the question best, in an input of this many tokens.
 
     Returns:

@@ -36,7 +36,7 @@ class QAOptions(SampleOptions, QuestionOptions, SkimOptions):
     )
     reread: int | None = option(
         None,
-        "After the pass over a long document, read this many of its likeliest passages again, 256 tokens each. By "
+        "After the pass over a long document, read this many of its likeliest passages again, together. By "
         "default 3 for a newly converted encoder; `train qa` keeps that unless one pass scores better.",
         commands=WITH_MODEL_OUTPUT,
         least=0,
