@@ -28,7 +28,7 @@ class AnswerFinder:
     Args:
         model: A converted or an unconverted QA model, in evaluation mode.
         windower: Cuts documents into the model's inputs.
-        reread: How many of the likeliest passages to read again, in one short input. By default the checkpoint's number.
+        reread: How many of the likeliest passages to read again, together. By default the checkpoint's number.
         mark_question: Pass a `global_attention_mask`, for a model that does not find the question by itself.
     """
 

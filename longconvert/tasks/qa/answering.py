@@ -171,7 +171,7 @@ def answer(
         max_answer_tokens: The longest answer.
         max_length: The tokens in a window. By default all that the model takes.
         overlap: The tokens that neighbouring windows share.
-        reread: How many of the likeliest passages to read again, in one short input. By default the checkpoint's number.
+        reread: How many of the likeliest passages to read again, together. By default the checkpoint's number.
         skim: Read only the sentences that match the question best, in an input of this many tokens.
 
     Returns:
