@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedConfig
 
+from ..tasks.qa.chunks import CHUNK_LENGTH, CHUNK_OVERLAP
 from ..verification.probes import probe
 
 PATTERNS: dict[str, dict[str, Any]] = {
@@ -29,9 +30,6 @@ SYSTEMS = (*OURS, *PEERS, "dense-flash", "modernbert")
 MODES = ("forward", "training", "update")
 
 UNEQUAL_LENGTHS = (1, 4, 8, 16)  # The length is divided by these.
-# As the usual scripts for question answering cut a document.
-CHUNK_LENGTH = 384
-CHUNK_OVERLAP = 128
 CHUNKS_A_BATCH = 8
 BIGBIRD_GLOBAL_TOKENS = 128  # Stock BigBird's first and last blocks.
 SHORT = 512  # Up to this length, models choose their own global tokens.

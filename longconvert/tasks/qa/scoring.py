@@ -17,17 +17,13 @@ from ..reader import Reader, checksum, source_keywords
 from ..scoring import Scorer
 from ..task import Task, Windowing
 from .answering import query_of
+from .chunks import CHUNK_LENGTH, CHUNK_OVERLAP, SHORT_CHUNK_LENGTH
 from .outcomes import UNANSWERED, outcome_of, summarize
 from .predicting import RETRIEVAL, QAPredictor
 from .reader import QAData, read_qa
 from .submissions import check_submission, write_submission
 
 logger = logging.getLogger("longconvert")
-
-# The windows that SQuAD checkpoints are tuned on, and usually run on.
-CHUNK_LENGTH = 384
-CHUNK_OVERLAP = 128
-SHORT_CHUNK_LENGTH = 256
 
 
 class QAReport(EvaluationReport):
