@@ -19,22 +19,23 @@ import longconvert
 
 LEARNING_RATE = 3e-5
 WARMUP = 0.06
+TOKENS_IN_A_STEP = 2048
 
 
 @dataclass(frozen=True)
 class Recipe:
     converted: bool
+    length: int  # Of an input in training.
     options: dict[str, Any]  # Of `train_qa`.
     systems: tuple[str, ...]  # The ways in which the result reads the validation documents.
 
 
-CHUNKS = {"max_length": 384, "overlap": 128}
 RECIPES = {
-    # Trained on the answer's chunk and a fifth of the others, or on all chunks.
-    "source-sampled": Recipe(False, CHUNKS | {"empty_windows": 0.2}, ("retrieval", "chunks")),
-    "source-all": Recipe(False, CHUNKS, ("retrieval", "chunks")),
-    "long-skim": Recipe(True, {"skim": 1024}, ("skim", "converted")),
-    "long-whole": Recipe(True, {}, ("skim", "converted")),
+    # The chunks that hold the answer, and about as many that do not.
+    "source-chunks": Recipe(False, 256, {"max_length": 256, "empty_windows": 0.03}, ("retrieval", "chunks")),
+    # On 512 tokens a conversion is its source, so this run also shows what the source gains from skimmed training.
+    "skim-512": Recipe(True, 512, {"skim": 512}, ("skim", "converted", "retrieval")),
+    "skim-1024": Recipe(True, 1024, {"skim": 1024}, ("skim", "converted")),
 }
 
 
@@ -83,13 +84,14 @@ def tune(name: str, arguments: argparse.Namespace) -> None:
         max_steps=10**6,
         learning_rate=LEARNING_RATE,
         lr_scheduler_type="constant",
-        per_device_train_batch_size=arguments.batch_size,
+        per_device_train_batch_size=TOKENS_IN_A_STEP // recipe.length,
         gradient_accumulation_steps=1,
         eval_strategy="no",
         save_strategy="no",
         logging_steps=100,
         disable_tqdm=True,
         use_cpu=on_cpu,
+        bf16=arguments.bf16,
     )
     facts = {"recipe": name} | {
         key: report[key] for key in ("examples", "steps", "batch_size", "train_loss", "seconds")
@@ -111,10 +113,10 @@ def score(name: str, arguments: argparse.Namespace) -> None:
 
 
 def best_baseline(rows: list[quality.Row]) -> str | None:
-    """The way of training and reading in which the source scores highest."""
+    """Of the systems that read no more at once than the source can, the one that scores highest."""
     totals: dict[str, float] = {}
     for row in rows:
-        if row["system"].startswith("source"):
+        if any(name in row["system"] for name in quality.BASELINES):
             totals[row["system"]] = totals.get(row["system"], 0) + row["total"]
     return max(totals, key=totals.__getitem__, default=None)
 
@@ -129,7 +131,7 @@ def main() -> None:
     parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=list(RECIPES))
     parser.add_argument("--without", nargs="+", default=[], help="ways of reading that are not to be scored")
     parser.add_argument("--chunk-tokens", type=int, help="by default both usual sizes are scored")
-    parser.add_argument("--batch-size", type=int, default=8)
+    parser.add_argument("--bf16", action="store_true", help="train in mixed precision")
     parser.add_argument("--length", type=int, default=4096)
     parser.add_argument("--examples", type=int, default=10**6, help="how many to score; by default all")
     parser.add_argument("--block", type=int, default=32, help="how many are scored and written together")

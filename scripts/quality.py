@@ -161,6 +161,9 @@ def summary(rows: list[Row], against: str | None = None) -> Iterator[str]:
         by_data[row["data"]][row["system"]][row["example"]] = row
     is_qa = rows[0]["task"] == "qa"
     reference = against or rows[0]["system"]
+    if reference in BASELINES:
+        for systems in by_data.values():
+            systems[reference] = _better_size(systems, reference)
     samples = {name: [systems] for name, systems in by_data.items()}
     if len(by_data) > 1:
         samples["mean of the data sets"] = list(by_data.values())
@@ -174,6 +177,14 @@ def summary(rows: list[Row], against: str | None = None) -> Iterator[str]:
                 lines.append((system, *_compare(data_sets, system, reference, digits=1 if is_qa else 3)))
         yield from table(lines)
         yield ""
+
+
+def _better_size(systems: dict[str, dict[int, Row]], baseline: str) -> dict[int, Row]:
+    """A baseline's results with the size of chunk that scores higher on this data set."""
+    sizes = [rows for name, rows in systems.items() if name.startswith(f"{baseline} ")]
+    if not sizes:
+        raise SystemExit(f"The results lack {baseline} on some data set; add it to --systems.")
+    return max(sizes, key=lambda rows: statistics.fmean(row["total"] for row in rows.values()))
 
 
 def _compare(data_sets: list[dict[str, dict[int, Row]]], system: str, reference: str, digits: int) -> Sequence[Any]:
@@ -202,7 +213,9 @@ def parse(words: Sequence[str] | None = None) -> argparse.Namespace:
     parser.add_argument("--results", type=Path, required=True, help="the JSON Lines file, one for each comparison")
     names = ", ".join([*BASELINES, *CONVERTED])
     parser.add_argument("--systems", nargs="+", help=f"of {names}, or JSON objects of a conversion's settings")
-    parser.add_argument("--against", help="the system that the others are set against; by default the first")
+    parser.add_argument(
+        "--against", help="the system to compare with, or a baseline at its better size; by default the first"
+    )
     parser.add_argument("--length", type=int, default=4096)
     parser.add_argument("--examples", type=int, default=300)
     parser.add_argument("--part", choices=("tuning", "report", "all"), default="report")

@@ -6,12 +6,15 @@ python scripts/statements.py SOURCE CONVERTED contract-nli/dev.json --pairs 300
 import argparse
 import json
 import random
+import statistics
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
 import torch
+from tqdm.auto import tqdm
 
+import longconvert
 from longconvert.checkpoints import Checkpoint
 from longconvert.data.documents import Document
 from longconvert.tasks.labelled_heads import labels_of, precision_recall_f1, window_logits
@@ -72,19 +75,20 @@ def main() -> None:
     parser.add_argument("--pairs", type=int, default=300)
     parser.add_argument("--most-characters", type=int, default=10**9, help="Leave out contracts of this length.")
     parser.add_argument("--skim", type=int)
+    parser.add_argument("--precision", default="fp32", help="of both models")
     arguments = parser.parse_args()
 
     pairs = sample_pairs(arguments.data, arguments.pairs, arguments.most_characters)
     statements = [pair["statement"] for pair in pairs]
     source = Task(NLI, Checkpoint(arguments.source), NLIOptions(statements=statements, overlap=CHUNK_OVERLAP))
-    source_model = source.predictor().load(None)
+    source_model = longconvert.optimize(source.predictor().load(None), arguments.precision)
     options = NLIOptions(statements=statements, skim=arguments.skim)
     predictor: Any = Task(NLI, Checkpoint(arguments.converted), options).predictor()
-    model = predictor.load(None)
+    model = longconvert.optimize(predictor.load(None), arguments.precision)
 
     predicted = defaultdict(list)
     evidence_is_right = []
-    for pair in pairs:
+    for pair in tqdm(pairs, disable=None):
         for name, label in source_labels(source, source_model, pair).items():
             predicted[name].append(label)
         record = predictor.judge(model, Document("contract", pair["text"]), pair["statement"])
@@ -92,6 +96,8 @@ def main() -> None:
         if record["label"].lower() == pair["label"] != "neutral":
             overlaps = [start < record["end"] and record["start"] < end for start, end in pair["evidence"]]
             evidence_is_right.append(any(overlaps))
+    commonest = statistics.mode(pair["label"] for pair in pairs)
+    predicted[f"always {commonest}"] = [commonest] * len(pairs)
     for name, labels in predicted.items():
         print_scores(name, labels, [pair["label"] for pair in pairs])
     print(f"Of {len(evidence_is_right)} right verdicts, {sum(evidence_is_right)} show a sentence of the evidence.")

@@ -44,8 +44,8 @@ def test_quality_scores_each_example_once(script, mlm_model):
 def test_finetuning_sets_the_conversion_against_its_best_baseline(script, tmp_path):
     source = tiny.save(tiny.source("bert", "QuestionAnswering", max_position_embeddings=384), "source")
     data = tiny.write_lines(tmp_path / "data.jsonl", loosely_answered(tiny.qa_rows(2)))
-    recipes = ["source-all", "long-skim"]
+    recipes = ["source-chunks", "skim-1024"]
     lines = script("finetuning.py", source, data, data, "run", "--seconds=1e-9", "--length=512", "--recipes", *recipes)
     assert [run["recipe"] for run in lines_of("run/training.jsonl")] == recipes
-    assert "source-all," in lines[-7]
-    assert [line[:3] for line in lines[-2:]] == [["long-skim,", "skim", "2"], ["long-skim,", "converted", "2"]]
+    assert "source-chunks," in lines[-7]
+    assert [line[:3] for line in lines[-2:]] == [["skim-1024,", "skim", "2"], ["skim-1024,", "converted", "2"]]
