@@ -31,8 +31,8 @@ class Recipe:
 
 
 RECIPES = {
-    # The chunks that hold the answer, and about as many that do not.
-    "source-chunks": Recipe(False, 256, {"max_length": 256, "empty_windows": 0.03}, ("retrieval", "chunks")),
+    # The chunks that hold the answer, and a few that do not. For skimming, it is converted after its training.
+    "source-chunks": Recipe(False, 256, {"max_length": 256, "empty_windows": 0.03}, ("retrieval", "chunks", "skim")),
     # On 512 tokens a conversion is its source, so this run also shows what the source gains from skimmed training.
     "skim-512": Recipe(True, 512, {"skim": 512}, ("skim", "converted", "retrieval")),
     "skim-1024": Recipe(True, 1024, {"skim": 1024}, ("skim", "converted")),

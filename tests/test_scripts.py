@@ -47,5 +47,5 @@ def test_finetuning_sets_the_conversion_against_its_best_baseline(script, tmp_pa
     recipes = ["source-chunks", "skim-1024"]
     lines = script("finetuning.py", source, data, data, "run", "--seconds=1e-9", "--length=512", "--recipes", *recipes)
     assert [run["recipe"] for run in lines_of("run/training.jsonl")] == recipes
-    assert "source-chunks," in lines[-7]
+    assert "source-chunks," in lines[-8]
     assert [line[:3] for line in lines[-2:]] == [["skim-1024,", "skim", "2"], ["skim-1024,", "converted", "2"]]

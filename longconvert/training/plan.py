@@ -80,7 +80,7 @@ class Plan:
         if not is_converted(source.config.model_type):
             logger.warning(
                 "%s is not converted, and is trained as it is, on %d tokens at a time. For a long model, run "
-                "`longconvert convert` first.",
+                "`longconvert convert` before or after.",
                 source.name,
                 self.task.max_length,
             )
