@@ -15,7 +15,7 @@ from .windows import tokens_in
 
 REREAD_TOKENS = 256  # Rereading needs a model that reads an input of this length as its source does.
 LONGEST_REREAD = 384  # Most QA heads were tuned on inputs of this length, and overlook what stands later.
-PASSAGE_TOKENS = 80
+REREAD_PASSAGE_TOKENS = 80
 LEAST_CONTEXT = 8  # A passage grows to have this many tokens on either side of a long span.
 MATCH_BONUS = 5  # When passages are chosen after skimming, a span in the best-matching sentence gains this many logits.
 PASSAGE_WEIGHT = 0.8  # Of the second reading's logits in their mean with the long pass's.
@@ -38,7 +38,7 @@ def likeliest_passages(tokens: Tokens, windows: Sequence[WindowLogits], count: i
             break
         first = int(logits.argmax())
         span_length = int(spans.last_token[first]) + 1 - first
-        size = max(PASSAGE_TOKENS, span_length + 2 * LEAST_CONTEXT)
+        size = max(REREAD_PASSAGE_TOKENS, span_length + 2 * LEAST_CONTEXT)
         start = first - (size - span_length) // 2
         start = max(0, min(start, len(tokens) - size))
         passage = slice(start, start + size)
