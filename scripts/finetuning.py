@@ -116,7 +116,8 @@ def best_baseline(rows: list[quality.Row]) -> str | None:
     """Of the systems that read no more at once than the source can, the one that scores highest."""
     totals: dict[str, float] = {}
     for row in rows:
-        if any(name in row["system"] for name in quality.BASELINES):
+        _, _, reading = row["system"].partition(", ")
+        if reading.startswith(quality.BASELINES):
             totals[row["system"]] = totals.get(row["system"], 0) + row["total"]
     return max(totals, key=totals.__getitem__, default=None)
 

@@ -41,6 +41,14 @@ def test_quality_scores_each_example_once(script, mlm_model):
     assert len(lines_of("results.jsonl")) == 6
 
 
+def test_a_conversion_is_no_baseline_whatever_its_recipe_is_called(monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPTS)
+    best_baseline = runpy.run_path(str(SCRIPTS / "finetuning.py"))["best_baseline"]
+    totals = {"source-chunks, skim": 58, "source-chunks, chunks 256": 56, "skim-512, retrieval 256": 53}
+    rows = [{"system": system, "total": total} for system, total in totals.items()]
+    assert best_baseline(rows) == "source-chunks, chunks 256"
+
+
 def test_finetuning_sets_the_conversion_against_its_best_baseline(script, tmp_path):
     source = tiny.save(tiny.source("bert", "QuestionAnswering", max_position_embeddings=384), "source")
     data = tiny.write_lines(tmp_path / "data.jsonl", loosely_answered(tiny.qa_rows(2)))
