@@ -68,6 +68,16 @@ CHECKPOINTS = {
     "gpt2-classes": ("gpt2", "SequenceClassification", {}),
     "modernbert": ("modernbert", "MaskedLM", {}),
     "eurobert": ("eurobert", "TokenClassification", {}),
+    # Format version 3.
+    "deberta-v3-far": ("deberta-v2/v3", "MaskedLM", {"far_distance": 5}),
+    "deberta-v2-far-answers": ("deberta-v2", "QuestionAnswering", {"far_distance": 7, "window": 24}),
+    "gpt2-restart": ("gpt2", "CausalLM", {"positions": "restart"}),
+    "gpt2-interpolated": ("gpt2", "CausalLM", {"positions": "interpolate"}),
+    "modernbert-rotary-answers": ("modernbert", "QuestionAnswering", {"positions": "rotary"}),
+    "modernbert-rotary-window": ("modernbert", "SequenceClassification", {"positions": "rotary", "window": 16}),
+    "eurobert-rotary-window": ("eurobert", "MaskedLM", {"positions": "rotary", "window": 16}),
+    "roberta-global-blocks": ("roberta", "MaskedLM", {"global_tokens": "blocks", "block_size": 8}),
+    "big_bird-global-blocks": ("big_bird", "", {"attention": "bigbird", "global_tokens": "blocks", "block_size": 4}),
 }
 
 
