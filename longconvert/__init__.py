@@ -7,20 +7,20 @@ that the command line starts at once.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .commands.task_functions import evaluate_function, train_function
 from .families import registration
-from .task_functions import evaluate_function, train_function
 from .tasks.table import EVALUABLE, TRAINABLE
 
 if TYPE_CHECKING:
     from .benchmarking.run import benchmark as benchmark
+    from .commands.convert import convert as convert
     from .conversion.model import convert_model as convert_model
-    from .convert_checkpoint import convert as convert
     from .exporters.export import export as export
     from .hub.push import push as push
     from .inference.asking import ask as ask
     from .inference.precision import optimize as optimize
     from .inference.predicting import predict as predict
-    from .modeling.attention import SparseSelfAttention as SparseSelfAttention
+    from .modeling.attention.self_attention import SparseSelfAttention as SparseSelfAttention
     from .plotting.figures import plot as plot
     from .tasks.qa.answering import answer as answer
     from .tasks.qa.features import QACollator as QACollator
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 
 _MODULES = {
-    "convert": "convert_checkpoint",
+    "convert": "commands.convert",
     "convert_model": "conversion.model",
     "verify": "verification.verify",
     "VerificationError": "verification.checks",
@@ -51,7 +51,7 @@ _MODULES = {
     "QACollator": "tasks.qa.features",
     "qa_metrics": "tasks.qa.metrics",
     "qa_answers": "tasks.qa.metrics",
-    "SparseSelfAttention": "modeling.attention",
+    "SparseSelfAttention": "modeling.attention.self_attention",
 }
 _TASK_FUNCTIONS: dict[str, Any] = {f"train_{spec.name}": train_function(spec) for spec in TRAINABLE}
 _TASK_FUNCTIONS |= {f"evaluate_{spec.name}": evaluate_function(spec) for spec in EVALUABLE}

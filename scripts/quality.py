@@ -19,13 +19,16 @@ import torch
 from tqdm.auto import tqdm
 
 import longconvert
-from longconvert.checkpoints import Checkpoint
+from longconvert.checkpoints.checkpoint import Checkpoint
 from longconvert.cli.output import table
 from longconvert.families.table import is_converted
 from longconvert.inference.evaluation import paired_interval
-from longconvert.tasks.outcomes import Outcome, mean
+from longconvert.tasks.core.outcomes import Outcome, mean
+from longconvert.tasks.core.predicting import predictor_of
+from longconvert.tasks.core.reader import reader_of
+from longconvert.tasks.core.scoring import scorer_of
+from longconvert.tasks.core.task import Task, Windowing
 from longconvert.tasks.table import TASKS
-from longconvert.tasks.task import Task, Windowing
 
 Row = dict[str, Any]  # One system's result on one example.
 
@@ -58,7 +61,7 @@ class Benchmark:
         self.arguments = arguments
         self.checkpoint = Checkpoint(arguments.model)
         self.task = self._task({})
-        self.reader = self.task.reader()
+        self.reader = reader_of(self.task)
         self.data = self.reader.read(arguments.data, ["train"])
         self.name = arguments.name or Path(arguments.data).parent.name or arguments.data
         self.models: dict[str, Any] = {}
@@ -87,8 +90,8 @@ class Benchmark:
     def systems(self, name: str) -> Iterator[System]:
         """The system of that name or with those settings. A baseline is one system for each size of chunk."""
         if name in BASELINES:
-            task = self.task.scorer().baseline_task(self.checkpoint)
-            for windowing in task.scorer().baselines(self.arguments.chunk_tokens)[name]:
+            task = scorer_of(self.task).baseline_task(self.checkpoint)
+            for windowing in scorer_of(task).baselines(self.arguments.chunk_tokens)[name]:
                 yield System(f"{name} {windowing.length}", task, self._model(None), windowing)
         else:
             settings, options = CONVERTED[name] if name in CONVERTED else (json.loads(name), {})
@@ -99,7 +102,7 @@ class Benchmark:
         """The checkpoint's model, converted with these settings if there are any and it is not converted yet."""
         key = json.dumps(settings)
         if key not in self.models:
-            model = self.task.predictor().load(self.arguments.device)
+            model = predictor_of(self.task).load(self.arguments.device)
             if settings is not None and not is_converted(model.config.model_type):
                 settings = {"max_length": self.arguments.length} | settings
                 model = longconvert.convert_model(model, self.task.tokenizer, **settings)
@@ -137,7 +140,9 @@ class Benchmark:
         # A processor's time counts all threads, and is not taken from by other programs.
         now = time.process_time if system.model.device.type == "cpu" else time.perf_counter
         began = now()
-        outcomes = list(system.task.scorer().score(system.task.predictor(system.windowing), system.model, examples))
+        outcomes = list(
+            scorer_of(system.task).score(predictor_of(system.task, system.windowing), system.model, examples)
+        )
         seconds = (now() - began) / len(indices)
         for index, outcome in zip(indices, outcomes, strict=True):
             yield {"example": index, "total": outcome.total, "weight": outcome.weight, "seconds": seconds}

@@ -9,10 +9,10 @@ from typing import Any
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
 import longconvert
-from longconvert.modeling.qa_decoding import AnswerDecoder
-from longconvert.modeling.windows import Windower
+from longconvert.modeling.answering.decoding import AnswerDecoder
+from longconvert.modeling.windowing.windows import Windower
+from longconvert.tasks.passages.skimming import Skimmer
 from longconvert.tasks.qa.answering import Answerer, Query
-from longconvert.tasks.skimming import Skimmer
 
 LENGTHS = (512, 1024, 2048)
 SKIM = 1024

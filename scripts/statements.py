@@ -15,11 +15,12 @@ import torch
 from tqdm.auto import tqdm
 
 import longconvert
-from longconvert.checkpoints import Checkpoint
+from longconvert.checkpoints.checkpoint import Checkpoint
 from longconvert.data.documents import Document
-from longconvert.tasks.labelled_heads import labels_of, precision_recall_f1, window_logits
+from longconvert.tasks.core.predicting import predictor_of
+from longconvert.tasks.core.task import Task
+from longconvert.tasks.labels.heads import labels_of, precision_recall_f1, window_logits
 from longconvert.tasks.nli.spec import NLI, NLIOptions
-from longconvert.tasks.task import Task
 
 LABEL_OF_CHOICE = {"Entailment": "entailment", "Contradiction": "contradiction", "NotMentioned": "neutral"}
 CHUNK_OVERLAP = 128
@@ -81,9 +82,9 @@ def main() -> None:
     pairs = sample_pairs(arguments.data, arguments.pairs, arguments.most_characters)
     statements = [pair["statement"] for pair in pairs]
     source = Task(NLI, Checkpoint(arguments.source), NLIOptions(statements=statements, overlap=CHUNK_OVERLAP))
-    source_model = longconvert.optimize(source.predictor().load(None), arguments.precision)
+    source_model = longconvert.optimize(predictor_of(source).load(None), arguments.precision)
     options = NLIOptions(statements=statements, skim=arguments.skim)
-    predictor: Any = Task(NLI, Checkpoint(arguments.converted), options).predictor()
+    predictor: Any = predictor_of(Task(NLI, Checkpoint(arguments.converted), options))
     model = longconvert.optimize(predictor.load(None), arguments.precision)
 
     predicted = defaultdict(list)

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from longconvert.folders import check_output, check_output_file, staged_file
+from longconvert.common.folders import check_output, check_output_file, staged_file
 
 
 @pytest.mark.parametrize("work", ["notes.txt", "other-model/config.json", "config.json", ".git/HEAD"])

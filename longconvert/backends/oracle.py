@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..modeling.backend import AttentionInputs, PaddedBackend
-from ..modeling.patterns import head_pattern
-from ..modeling.projections import KEY, QUERY, VALUE
+from ..modeling.attention.backend import AttentionInputs, PaddedBackend
+from ..modeling.attention.patterns import head_pattern
+from ..modeling.attention.projections import KEY, QUERY, VALUE
 from ..modeling.settings import Settings
 
 

@@ -12,15 +12,15 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from ..modeling.attention import BACKENDS
-from ..modeling.backend import AttentionInputs, Backend, HeadGroup, attend_by_group
-from ..modeling.kernel import Kernel
-from ..modeling.layout import Layout
-from ..modeling.patterns import Pattern, layer_patterns
-from ..modeling.plan import global_tiles, local_tiles, plan_layers
-from ..modeling.projections import KEY, VALUE, Projections
+from ..modeling.attention.backend import AttentionInputs, Backend, HeadGroup, attend_by_group
+from ..modeling.attention.kernel import Kernel
+from ..modeling.attention.layout import Layout
+from ..modeling.attention.patterns import Pattern, layer_patterns
+from ..modeling.attention.plan import global_tiles, local_tiles, plan_layers
+from ..modeling.attention.projections import KEY, VALUE, Projections
+from ..modeling.attention.self_attention import BACKENDS
+from ..modeling.attention.tiled import is_dense
 from ..modeling.settings import Settings
-from ..modeling.tiled import is_dense
 from .blocks import BlockTable, block_table, key_blocks
 
 logger = logging.getLogger("longconvert")

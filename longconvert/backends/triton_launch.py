@@ -6,7 +6,7 @@ import torch
 import triton
 from torch import Tensor
 
-from ..modeling.kernel import Kernel
+from ..modeling.attention.kernel import Kernel
 from . import triton_kernels
 from .blocks import BlockTable, Pairs
 

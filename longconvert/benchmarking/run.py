@@ -15,12 +15,12 @@ from typing import Any
 import torch
 import transformers
 
-from ..checkpoints import Checkpoint, choose_device
-from ..folders import PathLike, check_picture, staged_file
+from ..checkpoints.checkpoint import Checkpoint, choose_device
+from ..common.folders import PathLike, check_picture, staged_file
+from ..common.reports import Report
 from ..inference.int8 import check_int8
 from ..inference.precision import PRECISIONS
 from ..modeling.settings import BY_LAYER, LENGTH_LIMIT
-from ..reports import Report
 from .cases import BACKEND_NAMES, MODES, PATTERNS, PEERS, SYSTEMS, Case
 from .chart import draw
 

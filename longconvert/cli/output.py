@@ -10,7 +10,7 @@ from typing import Any
 
 import longconvert
 
-from ..reports import command
+from ..common.reports import command
 from ..tasks.table import TASKS
 
 Report = dict[str, Any]

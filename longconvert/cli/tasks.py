@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Exit, Option, Typer
 
-from ..options import offered
-from ..task_functions import evaluate_options, train_options
-from ..tasks.common_options import InferenceOptions
-from ..tasks.spec import TaskSpec
+from ..commands.task_functions import evaluate_options, train_options
+from ..common.options import offered
+from ..tasks.core.options import InferenceOptions
+from ..tasks.core.spec import TaskSpec
 from ..tasks.table import EVALUABLE, TASKS, TRAINABLE, predict_options
 from . import flags
 from . import output as show
@@ -46,7 +46,7 @@ def _add_train(spec: TaskSpec) -> None:
         if model.startswith("--") or output.startswith("--"):
             raise ValueError("Give MODEL and OUTPUT before the flags of TrainingArguments.")
         arguments = given(options) | {"model": model, "output": output, "data": _sources(spec, data)}
-        from ..tasks.task import load_class
+        from ..tasks.core.task import load_class
         from ..training.arguments import parse_flags
 
         arguments |= parse_flags(load_class(spec.recipe).arguments_class, ctx.args)

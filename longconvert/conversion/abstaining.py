@@ -7,9 +7,9 @@ unanswerable questions here are all about the text.
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from ..families.table import family_of, is_converted
-from ..modeling.qa_decoding import AnswerDecoder
-from ..modeling.qa_finder import AnswerFinder
-from ..modeling.windows import Windower
+from ..modeling.answering.decoding import AnswerDecoder
+from ..modeling.answering.finder import AnswerFinder
+from ..modeling.windowing.windows import Windower
 from .defaults import head_of
 
 TEXT = (

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from torch import Tensor
 from transformers import PreTrainedConfig
 
-from ..checkpoints import usable_length
+from ..checkpoints.checkpoint import usable_length
 from ..families.family import Kind
 from ..families.table import family_of, is_converted
 from ..modeling.settings import TABLE_SETTINGS, Settings

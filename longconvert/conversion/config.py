@@ -4,8 +4,8 @@ from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 from ..families.family import Kind
 from ..families.table import family_for, is_converted
+from ..modeling.answering.rereading import REREAD_TOKENS
 from ..modeling.arguments import PORTED_NAMES
-from ..modeling.qa_rereading import REREAD_TOKENS
 from ..modeling.settings import Settings
 from .caveats import why_training_is_needed
 from .defaults import head_of

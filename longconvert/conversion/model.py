@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
-from ..checkpoints import quiet
+from ..checkpoints.checkpoint import quiet
+from ..common.options import with_keywords
 from ..families.family import Family
 from ..families.table import family_for, family_of
 from ..modeling.settings import Settings
-from ..options import with_keywords
 from .abstaining import can_abstain, should_try_abstaining
 from .caveats import caveats
 from .config import long_config

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
-from ..checkpoints import usable_length
+from ..checkpoints.checkpoint import usable_length
 from ..families.table import family_for, family_of, is_converted
 from ..modeling.settings import Settings
 from .cycles import default_cycle

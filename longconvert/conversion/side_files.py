@@ -5,9 +5,9 @@ from pathlib import Path
 
 from transformers import GenerationConfig, PreTrainedTokenizerBase
 
-from ..checkpoints import LICENCE_FILES, TRAINED_ON_FILE, Checkpoint, read_json, write_json
+from ..checkpoints.checkpoint import LICENCE_FILES, TRAINED_ON_FILE, Checkpoint, read_json, write_json
+from ..common.model_files import code_files
 from ..families.table import is_converted
-from ..model_files import code_files
 
 MODULE_FILES = ("modules.json", "config_sentence_transformers.json")
 LENGTH_LIMITS = ("max_seq_length", "model_max_length", "max_length", "document_length", "query_length")

@@ -9,7 +9,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from ..families.family import Family
 from ..families.table import family_of
-from ..modeling.masks import skipping_late_positions
+from ..modeling.attention.masks import skipping_late_positions
 from ..modeling.settings import TABLE_SETTINGS, Settings
 from .positions import grow, is_untrained
 from .settings import previous_settings, source_length_of

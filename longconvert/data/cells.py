@@ -8,7 +8,7 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
-from ..modeling.tokens import LONE_SURROGATE
+from ..modeling.windowing.tokens import LONE_SURROGATE
 
 MISSING = ("", "nan", "null", "none", "na", "n/a")  # Where a number is expected.
 PRINTED_ITEM = r"""'[^']*'|"[^"]*"|-?\d+\.?\d*"""

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from .. import extras
-from ..folders import PathLike
+from ..common import extras
+from ..common.folders import PathLike
 from . import files
 from .cells import as_text
 from .fields import ID, PAIR, PAIRS, SHORT_TEXT, TEXT, Fields
 from .files import ReadOptions, check_text, suffix_of
+from .formats.word import word_text
 from .listing import STANDARD_INPUT
 from .records import Records
-from .word import word_text
 
 HTML_SUFFIXES = (".html", ".htm", ".xhtml")
 TEXT_SUFFIXES = (".txt", ".text", ".md", ".markdown", ".rst", ".raw", ".tokens")
@@ -75,7 +75,7 @@ def _pages(file: IO[bytes], name: str, options: ReadOptions) -> list[str] | str:
     suffix = suffix_of(Path(name))
     if start == files.PDF or (start and suffix == ".pdf"):
         extras.require("documents")
-        from .pdf import pdf_pages
+        from .formats.pdf import pdf_pages
 
         return pdf_pages(file, name, options)
     if start in (files.OLD_OFFICE, b"{\\rt"):
@@ -85,7 +85,7 @@ def _pages(file: IO[bytes], name: str, options: ReadOptions) -> list[str] | str:
     text = files.whole_text(file, name, options)
     if suffix in HTML_SUFFIXES or (suffix not in TEXT_SUFFIXES and HTML_START.match(text)):
         extras.require("documents")
-        from .html import html_text
+        from .formats.html import html_text
 
         return html_text(text)
     return text

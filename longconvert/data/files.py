@@ -13,8 +13,8 @@ import chardet
 from datasets.utils.extract import Extractor
 from fsspec.compression import compr
 
-from ..folders import PathLike
-from ..modeling.tokens import MOST_CHARACTERS
+from ..common.folders import PathLike
+from ..modeling.windowing.tokens import MOST_CHARACTERS
 from .tally import Tally
 
 MOST_BYTES = 4 * MOST_CHARACTERS + 4  # The longest document in the widest encoding, after a byte-order mark.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import datasets
 
-from ..folders import PathLike
+from ..common.folders import PathLike
 from .files import TABLE_SUFFIXES, suffix_of
 
 SAVED_FILES = ("state.json", "dataset_dict.json")

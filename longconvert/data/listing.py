@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..folders import PathLike
+from ..common.folders import PathLike
 from .tally import Tally
 
 STANDARD_INPUT = "-"

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import datasets
 from pyarrow import parquet
 
-from ..folders import PathLike
+from ..common.folders import PathLike
 from . import hf_datasets
 from .cells import is_blank
 from .fields import Fields, plain_key

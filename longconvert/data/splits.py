@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..folders import PathLike
+from ..common.folders import PathLike
 from . import hf_datasets
 from .files import ReadOptions, is_table
 from .listing import files_in

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from .. import extras
+from ..common import extras
 from .cells import as_text
 from .fields import count_known
 from .files import MOST_CHARACTERS, ReadOptions, check_inflated_size, check_text, lines, open_bytes, suffix_of

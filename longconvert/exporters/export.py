@@ -1,10 +1,10 @@
 """The `export` command."""
 
-from ..checkpoints import Checkpoint
+from ..checkpoints.checkpoint import Checkpoint
+from ..common.folders import PathLike, check_output, staged
+from ..common.reports import Report
 from ..conversion.side_files import write_side_files
-from ..folders import PathLike, check_output, staged
 from ..hub.cards import write_export_card
-from ..reports import Report
 from ..verification.checks import Check, conclude
 from .onnx import export_onnx
 from .stock import export_stock

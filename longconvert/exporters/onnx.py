@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
-from ..checkpoints import Checkpoint, write_json
+from ..checkpoints.checkpoint import Checkpoint, write_json
+from ..common.extras import require
 from ..conversion.defaults import head_of
-from ..extras import require
 from ..families.table import family_of
 from ..inference.quantizing import MODEL_LIMIT
-from ..modeling.attention import attention_modules
+from ..modeling.attention.self_attention import attention_modules
 from ..verification.checks import TOLERANCE, Check, measured
 from ..verification.probes import for_head, largest_difference, typical_difference
 from .onnx_int8 import use_int8

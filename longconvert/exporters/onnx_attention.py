@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from ..modeling.attention import attention_modules
-from ..modeling.backend import AttentionInputs, HeadGroup
-from ..modeling.kernel import attend_tiles
-from ..modeling.layout import Layout
-from ..modeling.plan import Tiles, local_tiles
-from ..modeling.tiled import TiledBackend
+from ..modeling.attention.backend import AttentionInputs, HeadGroup
+from ..modeling.attention.kernel import attend_tiles
+from ..modeling.attention.layout import Layout
+from ..modeling.attention.plan import Tiles, local_tiles
+from ..modeling.attention.self_attention import attention_modules
+from ..modeling.attention.tiled import TiledBackend
 from .onnx_functions import HEADER, call_function
 
 WINDOW_TILE_SIZE = 128  # Half as many turns of the loop as with the usual tiles, in the same time on one thread.

@@ -10,7 +10,7 @@ from onnx_ir.passes import common as passes
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from ..checkpoints import quiet
+from ..checkpoints.checkpoint import quiet
 from ..families.family import Kind
 from ..families.table import family_of
 from . import onnx_attention, onnx_int8

@@ -13,11 +13,11 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import PreTrainedConfig
 
-from ..checkpoints import Checkpoint, quiet
+from ..checkpoints.checkpoint import Checkpoint, quiet
 from ..conversion.weights import for_saving, match_global_projections
 from ..families.family import StockLayout
 from ..families.table import family_of
-from ..modeling.masks import skipping_late_positions
+from ..modeling.attention.masks import skipping_late_positions
 from ..modeling.settings import Settings
 from .stock_checks import USE_ONNX, check_stock_export, refuse_blind_heads
 from .stock_classes import StockLongformer, stock_class_for

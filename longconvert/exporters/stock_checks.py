@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from ..checkpoints import Checkpoint, quiet, read_json
+from ..checkpoints.checkpoint import Checkpoint, quiet, read_json
 from ..conversion.defaults import head_of
 from ..verification.checks import Check, VerificationError, measured
 from ..verification.probes import for_head, largest_difference, outputs_of, probe, typical_difference

@@ -77,7 +77,7 @@ class Family:
 
     @property
     def module_name(self) -> str:
-        return f"longconvert.modeling.modeling_{self.long_type.replace('-', '_')}"
+        return f"longconvert.modeling.models.modeling_{self.long_type.replace('-', '_')}"
 
     @property
     def config_class(self) -> Any:

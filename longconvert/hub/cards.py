@@ -10,12 +10,12 @@ from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from huggingface_hub.repocard_data import eval_results_to_model_index
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from ..checkpoints import Checkpoint, read_json, usable_length, write_json
+from ..checkpoints.checkpoint import Checkpoint, read_json, usable_length, write_json
+from ..common.folders import staged_file
+from ..common.model_files import code_files, model_files
 from ..conversion.defaults import head_of
 from ..families.family import Family
 from ..families.table import find_family, is_converted
-from ..folders import staged_file
-from ..model_files import code_files, model_files
 from ..modeling.settings import Settings
 from ..tasks.table import task_of
 from .metadata import EMPTY, read_card

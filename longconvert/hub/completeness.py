@@ -4,11 +4,11 @@ import ast
 import symtable
 from pathlib import Path
 
-from ..checkpoints import Checkpoint, read_json
-from ..extras import require
+from ..checkpoints.checkpoint import Checkpoint, read_json
+from ..common.extras import require
+from ..common.model_files import code_files, model_files
+from ..common.reports import command
 from ..families.table import is_converted
-from ..model_files import code_files, model_files
-from ..reports import command
 
 
 def check_complete(checkpoint: Checkpoint) -> None:

@@ -9,10 +9,10 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import HfHubHTTPError
 from huggingface_hub.utils import validate_repo_id
 
-from ..checkpoints import Checkpoint, read_json
-from ..folders import PathLike
-from ..model_files import model_files, other_files
-from ..reports import Report
+from ..checkpoints.checkpoint import Checkpoint, read_json
+from ..common.folders import PathLike
+from ..common.model_files import model_files, other_files
+from ..common.reports import Report
 from .cards import card_for_hub
 from .client import hub_client
 from .completeness import check_complete

@@ -10,8 +10,8 @@ from typing import Any
 from huggingface_hub import HfApi, ModelCard
 from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
 
-from ..checkpoints import read_json
-from ..model_files import ONNX_GRAPHS, PAPERWORK, WEIGHTS, matches, model_files
+from ..checkpoints.checkpoint import read_json
+from ..common.model_files import ONNX_GRAPHS, PAPERWORK, WEIGHTS, matches, model_files
 from .metadata import read_card
 
 # With the code, these are what `model_files` reads, and the card.

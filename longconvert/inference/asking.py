@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..checkpoints import Checkpoint
+from ..checkpoints.checkpoint import Checkpoint
+from ..common.folders import PathLike
+from ..common.options import offered, refuse_others, take, with_keywords
+from ..common.reports import Report
 from ..data.documents import read_document
-from ..folders import PathLike
-from ..options import offered, refuse_others, take, with_keywords
-from ..reports import Report
-from ..tasks.common_options import InferenceOptions
+from ..tasks.core.options import InferenceOptions
+from ..tasks.core.task import Task
 from ..tasks.qa.answering import Answer, Query, checked_question
 from ..tasks.qa.predicting import QAPredictor, placed_answer
 from ..tasks.qa.spec import QA, QAOptions
-from ..tasks.task import Task
 from .loading import load_model
 
 SPANS_SHOWN = 5

@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from ..checkpoints import Checkpoint, window_length
-from ..folders import PathLike, check_output_file, staged_file
-from ..tasks.common_options import EvaluateOptions, TaskOptions
-from ..tasks.lengths import document_lengths
-from ..tasks.outcomes import EvaluationReport, Outcome, mean
-from ..tasks.reader import evaluation_splits
-from ..tasks.scoring import timed_outcomes
+from ..checkpoints.checkpoint import Checkpoint, window_length
+from ..common.folders import PathLike, check_output_file, staged_file
+from ..tasks.core.lengths import document_lengths
+from ..tasks.core.options import EvaluateOptions, TaskOptions
+from ..tasks.core.outcomes import EvaluationReport, Outcome, mean
+from ..tasks.core.predicting import predictor_of
+from ..tasks.core.reader import evaluation_splits, reader_of
+from ..tasks.core.scoring import scorer_of, timed_outcomes
+from ..tasks.core.task import Task, Windowing
+from ..tasks.core.trained_on import read_record, without_trained
 from ..tasks.table import task_named
-from ..tasks.task import Task, Windowing
-from ..tasks.trained_on import read_record, without_trained
 from .formats import format_for
 from .loading import load_model
 
@@ -31,16 +32,16 @@ def evaluate(
 ) -> EvaluationReport:
     checkpoint = Checkpoint(model, options.revision)
     task = Task(task_named(name, checkpoint), checkpoint, task_options)
-    predictor = task.predictor()
-    scorer = task.scorer()
+    predictor = predictor_of(task)
+    scorer = scorer_of(task)
     output = _check_output(task, source)
     data, split, left_out = _examples_to_score(task, source, options)
     scorer.check(data)
     baseline = None if options.baseline is None else _baseline_task(name, task, Checkpoint(options.baseline), options)
     if baseline is not None:
-        baseline.scorer().check(data)
+        scorer_of(baseline).check(data)
     loaded, precision = load_model(predictor, options)
-    baseline_model = baseline and baseline.predictor().load(options.device)
+    baseline_model = baseline and predictor_of(baseline).load(options.device)
 
     outcomes, seconds = timed_outcomes(task, loaded, data, str(model))
     scorer.write_predictions(outcomes)
@@ -58,7 +59,7 @@ def evaluate(
     )
     if baseline is not None:
         report.baseline = {}
-        for system, windowings in baseline.scorer().baselines(options.chunk_tokens).items():
+        for system, windowings in scorer_of(baseline).baselines(options.chunk_tokens).items():
             report.baseline[system] = _compare(outcomes, baseline, baseline_model, data, system, windowings)
     return report
 
@@ -82,7 +83,7 @@ def _write_outcomes(path: Path, outcomes: Sequence[Outcome]) -> None:
 
 def _examples_to_score(task: Task, source: Any, options: EvaluateOptions) -> tuple[Any, str | None, int]:
     """The examples, the name of their split, and how many were left out because the model was trained on them."""
-    reader = task.reader()
+    reader = reader_of(task)
     splits, split = evaluation_splits(source, options.split, task.options.subset)
     include_trained = options.include_trained or options.split == "train"
     record = set()
@@ -105,7 +106,7 @@ def _examples_to_score(task: Task, source: Any, options: EvaluateOptions) -> tup
 
 
 def _baseline_task(name: str, task: Task, source: Checkpoint, options: EvaluateOptions) -> Task:
-    baseline = task.scorer().baseline_task(source)
+    baseline = scorer_of(task).baseline_task(source)
     spec = task_named(name, source)
     if spec.predictor != task.spec.predictor:
         raise ValueError(
@@ -119,7 +120,7 @@ def _compare(
     ours: list[Outcome], baseline: Task, model: Any, data: Any, system: str, windowings: list[Windowing]
 ) -> EvaluationReport:
     """The report of a baseline's best windowing, with the seconds of that one alone and our difference from it."""
-    scorer = baseline.scorer()
+    scorer = scorer_of(baseline)
     runs = []
     for windowing in windowings:
         title = f"source, {system}, {windowing.length} tokens"

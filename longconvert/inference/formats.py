@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..tasks.predicting import Record
+from ..tasks.core.predicting import Record
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
 # How a CSV's cells are read back. The other columns are text.

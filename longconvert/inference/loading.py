@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..tasks.common_options import InferenceOptions
-from ..tasks.predicting import Predictor, transformer_in, with_transformer
+from ..tasks.core.options import InferenceOptions
+from ..tasks.core.predicting import Predictor, transformer_in, with_transformer
 
 
 def load_model(predictor: Predictor, options: InferenceOptions) -> tuple[Any, str]:

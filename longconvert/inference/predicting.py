@@ -9,17 +9,17 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from ..checkpoints import Checkpoint
+from ..checkpoints.checkpoint import Checkpoint
+from ..common.folders import PathLike, check_output_file
+from ..common.options import offered, refuse_others, take, with_keywords
+from ..common.reports import Report
 from ..data.documents import Document
 from ..data.listing import find_inputs
-from ..folders import PathLike, check_output_file
-from ..modeling.batching import buffered
-from ..options import offered, refuse_others, take, with_keywords
-from ..reports import Report
-from ..tasks.common_options import PredictOptions
-from ..tasks.predicting import Predictor, Record
+from ..modeling.windowing.batching import buffered
+from ..tasks.core.options import PredictOptions
+from ..tasks.core.predicting import Predictor, Record, predictor_of
+from ..tasks.core.task import Task
 from ..tasks.table import predict_options, predicting_task
-from ..tasks.task import Task
 from .loading import load_model
 from .processes import Processes
 from .progress import is_earlier_output
@@ -64,7 +64,7 @@ def predict(model: PathLike, inputs: PathLike | Sequence[PathLike], **keywords: 
     refuse_others("predict", keywords.keys() - {option.name for option in predict_options()})
     options = take("predict", PredictOptions, keywords)
     files = _find_files(inputs, options)
-    predictor = _choose_task(Checkpoint(model, options.revision), keywords).predictor()
+    predictor = predictor_of(_choose_task(Checkpoint(model, options.revision), keywords))
     documents = predictor.read(files)
     processes = Processes(options.device)
     if processes.count > 1 and "-" in files:

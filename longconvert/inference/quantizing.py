@@ -10,7 +10,7 @@ from torch.nn import functional
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
-from ..modeling.attention import attention_modules
+from ..modeling.attention.self_attention import attention_modules
 from ..verification.probes import encoder_of
 from .int8 import Int8Linear, joined
 

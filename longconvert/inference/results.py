@@ -8,9 +8,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any
 
+from ..common.folders import explaining_failed_writes, locked, staged_file
 from ..data.documents import Document
-from ..folders import explaining_failed_writes, locked, staged_file
-from ..tasks.predicting import Predictor, Record
+from ..tasks.core.predicting import Predictor, Record
 from .formats import JsonLines, format_for
 from .progress import Entry, Key, checksum, line_of, progress_path, read_progress
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .attention_maps import with_banded_attentions
+from .attention.maps import with_banded_attentions
 
 # What ported Longformer code sets on a config or passes to a model, and what takes its place here.
 PORTED_NAMES = {

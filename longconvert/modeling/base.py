@@ -12,8 +12,8 @@ from transformers.integrations import is_fsdp_managed_module
 from transformers.utils import can_return_tuple
 
 from .arguments import long_forward, stock_argument_names
-from .attention import BACKENDS
-from .masks import check_length, positions, signed_mask, skipping_late_positions
+from .attention.masks import check_length, positions, signed_mask, skipping_late_positions
+from .attention.self_attention import BACKENDS
 from .packed_rows import with_packed_rows
 from .peft_targets import register_with_peft
 from .pushing import complete_repository

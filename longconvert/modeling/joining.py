@@ -67,7 +67,7 @@ def _add_module(name: str, ordered: dict[str, Module]) -> None:
 
 @cache
 def read_module(name: str) -> Module:
-    text = Path(__file__).with_name(f"{name}.py").read_text(encoding="utf-8")
+    text = Path(__file__).parent.joinpath(*name.split(".")).with_suffix(".py").read_text(encoding="utf-8")
     tree = ast.parse(text)
     docstring = ast.get_docstring(tree) or ""
     removed = tree.body[:1] if docstring else []
@@ -75,7 +75,8 @@ def read_module(name: str) -> Module:
     imports = []
     for statement in tree.body:
         if isinstance(statement, ast.ImportFrom) and statement.level:
-            siblings.append(str(statement.module))
+            folder = name.split(".")[: -statement.level]
+            siblings.append(".".join([*folder, str(statement.module)]))
             removed.append(statement)
         elif isinstance(statement, ast.Import | ast.ImportFrom):
             imports.append(statement)

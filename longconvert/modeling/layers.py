@@ -11,11 +11,11 @@ from transformers import PreTrainedConfig
 from transformers.integrations import is_deepspeed_zero3_enabled
 from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
 
-from .attention import SparseSelfAttention
-from .dropout import Dropout
-from .layout import FirstTokens, Layout, make_layout
-from .packing import packed
-from .projections import is_plain_linear
+from .attention.dropout import Dropout
+from .attention.layout import FirstTokens, Layout, make_layout
+from .attention.packing import packed
+from .attention.projections import is_plain_linear
+from .attention.self_attention import SparseSelfAttention
 
 FEED_FORWARD_TOKENS = 1024
 # These libraries' hooks gather weights, or record outputs only when those are asked for.

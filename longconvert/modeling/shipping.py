@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 PACKAGE = "longconvert.modeling"
-QA_MODULE = "qa_pipeline"
+QA_MODULE = "answering.pipeline"
 QA_PIPELINE = "LongQuestionAnsweringPipeline"
 
 
@@ -17,7 +17,7 @@ def shipped_code(config_class: Any) -> tuple[str, str]:
     family = config_class.family_config()
     name = family.__module__.removeprefix(f"{PACKAGE}.")
     modules = [name, QA_MODULE] if "QuestionAnswering" in family.heads else [name]
-    return name, _joining().join(*modules)
+    return name.rpartition(".")[2], _joining().join(*modules)
 
 
 def save_code(config: Any, folder: str | os.PathLike) -> None:

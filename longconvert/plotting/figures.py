@@ -5,17 +5,17 @@ from typing import Any
 
 import torch
 
-from ..checkpoints import Checkpoint
+from ..checkpoints.checkpoint import Checkpoint
+from ..common.folders import PathLike, check_picture, staged_file
+from ..common.options import with_keywords
+from ..common.reports import Report
 from ..conversion.defaults import FOR_CAUSAL
 from ..conversion.settings import resolve_settings
 from ..data.files import read_text
-from ..folders import PathLike, check_picture, staged_file
+from ..modeling.attention.masks import default_globals
+from ..modeling.attention.patterns import Full, Prefix, RandomBlocks, SlidingWindow, head_pattern
 from ..modeling.base import LongPreTrainedModel
-from ..modeling.masks import default_globals
-from ..modeling.patterns import Full, Prefix, RandomBlocks, SlidingWindow, head_pattern
 from ..modeling.settings import Settings
-from ..options import with_keywords
-from ..reports import Report
 from .drawing import draw
 from .grids import Grid, pattern_grid, weights_grid
 

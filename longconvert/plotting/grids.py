@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from ..modeling.attention import using_backend
-from ..modeling.attention_maps import tile_weights
-from ..modeling.backend import AttentionInputs
-from ..modeling.patterns import Pattern
-from ..modeling.tiled import TiledBackend
+from ..modeling.attention.backend import AttentionInputs
+from ..modeling.attention.maps import tile_weights
+from ..modeling.attention.patterns import Pattern
+from ..modeling.attention.self_attention import using_backend
+from ..modeling.attention.tiled import TiledBackend
 from ..verification.probes import encoder_of
 
 CELLS = 256

@@ -4,21 +4,21 @@ from collections.abc import Collection
 from dataclasses import Field
 from typing import TYPE_CHECKING, Any
 
-from ..options import offered
+from ..common.options import offered
 from .choice.spec import CHOOSE
 from .classification.spec import CLASSIFY
-from .common_options import PredictOptions
+from .core.options import PredictOptions
+from .core.spec import TaskSpec
 from .distillation.spec import DISTILL
 from .embedding.spec import EMBED, FEATURES, RERANK, SPARSE
 from .language.spec import LM, MLM
 from .nli.spec import NLI, NLI_OPTIONS
 from .qa.spec import QA
-from .spec import TaskSpec
 from .summarization.spec import SUMMARIZE
 from .tagging.spec import TAG
 
 if TYPE_CHECKING:
-    from ..checkpoints import Checkpoint
+    from ..checkpoints.checkpoint import Checkpoint
 
 # A checkpoint belongs to the first that recognises it.
 TASKS = {

@@ -10,7 +10,7 @@ import torch
 from transformers import HfArgumentParser, TrainingArguments
 from transformers.integrations import get_available_reporting_integrations
 
-from ..folders import PathLike
+from ..common.folders import PathLike
 
 DEFAULTS = {
     "per_device_train_batch_size": 1,

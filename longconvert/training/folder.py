@@ -7,7 +7,7 @@ from pathlib import Path
 
 from accelerate.utils import wait_for_everyone
 
-from ..folders import PathLike, explaining_failed_writes, locked, move_into, resolve_output
+from ..common.folders import PathLike, explaining_failed_writes, locked, move_into, resolve_output
 from .resuming import RUN_FILE
 
 LOCK_FILE = "_training_run.lock"

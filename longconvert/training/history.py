@@ -7,7 +7,7 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from ..folders import staged_file
+from ..common.folders import staged_file
 
 CURVE_FILE = "loss_curve.csv"
 SPEEDS = ("runtime", "per_second", "_time")  # How the names of Trainer's timings end.

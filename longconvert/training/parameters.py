@@ -10,7 +10,7 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from ..families.table import family_of
-from ..modeling.attention import attention_modules
+from ..modeling.attention.self_attention import attention_modules
 
 logger = logging.getLogger("longconvert")
 

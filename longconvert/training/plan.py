@@ -6,14 +6,16 @@ from typing import Any
 
 from transformers import TrainingArguments
 
-from ..checkpoints import Checkpoint
-from ..extras import require
+from ..checkpoints.checkpoint import Checkpoint
+from ..common.extras import require
+from ..common.folders import PathLike
+from ..common.options import take
 from ..families.table import family_of, is_converted
-from ..folders import PathLike
-from ..options import take
-from ..tasks.common_options import TrainOptions
+from ..tasks.core.options import TrainOptions
+from ..tasks.core.recipe import recipe_of
+from ..tasks.core.scoring import scorer_of
+from ..tasks.core.task import Task
 from ..tasks.table import task_named
-from ..tasks.task import Task
 from .arguments import check_arguments, training_arguments
 from .folder import RunFolder
 from .resuming import RunRecord
@@ -44,7 +46,7 @@ class Plan:
         source = Checkpoint(model, self.options.revision, self.token)
         spec = task_named(task_name, source)
         self.task = Task(spec, source, take("train", spec.options, self.given))
-        self.recipe = self.task.recipe()
+        self.recipe = recipe_of(self.task)
         self.only_positions = getattr(self.task.options, "only_positions", False)
         if self.options.early_stopping:
             self.given.setdefault("load_best_model_at_end", True)
@@ -100,6 +102,6 @@ class Plan:
             raise ValueError(f"label_smoothing_factor is not supported by `train {spec.variant_of or spec.name}`.")
         metric = self.given.get("metric_for_best_model")
         known = ["loss", *spec.metrics]
-        also_logged = self.task.scorer().report_class.names() if spec.evaluate_help else []
+        also_logged = scorer_of(self.task).report_class.names() if spec.evaluate_help else []
         if metric is not None and metric.removeprefix("eval_") not in (*known, *also_logged):
             raise ValueError(f"metric_for_best_model must be one of {', '.join(known)}; got {metric!r}.")

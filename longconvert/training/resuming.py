@@ -10,9 +10,9 @@ from typing import Any, Self
 
 from safetensors import SafetensorError, safe_open
 
-from ..checkpoints import read_json, write_json
-from ..folders import staged_file
-from ..model_files import matches
+from ..checkpoints.checkpoint import read_json, write_json
+from ..common.folders import staged_file
+from ..common.model_files import matches
 
 logger = logging.getLogger("longconvert")
 

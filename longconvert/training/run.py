@@ -8,16 +8,17 @@ from typing import Any
 from accelerate.utils import patch_environment, wait_for_everyone
 from transformers import TrainingArguments, set_seed
 
-from ..checkpoints import Checkpoint
-from ..folders import PathLike
+from ..checkpoints.checkpoint import Checkpoint
+from ..common.folders import PathLike
+from ..common.reports import Report
 from ..hub.cards import write_training_card
-from ..reports import Report
-from ..tasks.caching import dataset_digest
-from ..tasks.lengths import document_lengths
-from ..tasks.predicting import transformer_in, with_transformer
-from ..tasks.recipe import Prepared
-from ..tasks.scoring import evaluate_checkpoint
-from ..tasks.task import Task
+from ..tasks.core.caching import dataset_digest
+from ..tasks.core.lengths import document_lengths
+from ..tasks.core.predicting import transformer_in, with_transformer
+from ..tasks.core.reader import reader_of
+from ..tasks.core.recipe import Prepared
+from ..tasks.core.scoring import evaluate_checkpoint
+from ..tasks.core.task import Task
 from . import history
 from .parameters import GlobalCopies, embed_added_tokens, train_only_new_positions, with_lora
 from .plan import Plan
@@ -192,7 +193,7 @@ def _report(plan: Plan, data: TrainingData, trainer: Any) -> TrainingReport:
         task=plan.recipe.pipeline_tag,
         data=data.name,
         evaluation_data=data.held_out_name,
-        examples=plan.task.reader().count(data.training),
+        examples=reader_of(plan.task).count(data.training),
         lengths=document_lengths(plan.task, data.training),
         notes=dict(data.notes),
         steps=state.global_step,

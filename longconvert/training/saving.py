@@ -6,11 +6,11 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from ..adapters import MERGED_CONFIG
+from ..checkpoints.adapters import MERGED_CONFIG
 from ..conversion.side_files import carry_over
-from ..tasks.predicting import transformer_in
+from ..tasks.core.predicting import transformer_in
+from ..tasks.core.trained_on import write_record
 from ..tasks.table import task_of
-from ..tasks.trained_on import write_record
 from .plan import Plan
 from .splitting import TrainingData
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from ..data.records import label
 from ..data.splits import choose_split
-from ..tasks.reader import evaluation_splits
-from ..tasks.trained_on import read_record, record_after, without_trained
+from ..tasks.core.reader import evaluation_splits, reader_of
+from ..tasks.core.trained_on import read_record, record_after, without_trained
 from .plan import Plan
 
 logger = logging.getLogger("longconvert")
@@ -25,7 +25,7 @@ class TrainingData:
 
 def read_training_data(plan: Plan, source: Any) -> TrainingData:
     """Evaluation is on `eval_data`, or else on the source's validation split, or else on a part that is held out."""
-    reader = plan.task.reader()
+    reader = reader_of(plan.task)
     everything = plan.recipe.read(source, [plan.options.split])
     training = everything
     held_out = None

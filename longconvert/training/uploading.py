@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..checkpoints import Checkpoint
+from ..checkpoints.checkpoint import Checkpoint
 from ..hub.cards import CONFIG_KEY
 from ..hub.push import PushReport, check_access, push
 from ..hub.repository import Repository

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from ..folders import PathLike
-from ..reports import Report
+from ..common.folders import PathLike
+from ..common.reports import Report
 
 TOLERANCE = 1e-4
 

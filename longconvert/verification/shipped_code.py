@@ -5,9 +5,9 @@ from collections import defaultdict
 from importlib.resources import files
 from pathlib import Path
 
-from ..checkpoints import Checkpoint
+from ..checkpoints.checkpoint import Checkpoint
+from ..common.model_files import code_files, code_references
 from ..families.table import family_of
-from ..model_files import code_files, code_references
 from ..modeling.shipping import shipped_code
 from .checks import Check
 

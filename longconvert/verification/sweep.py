@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from ..common.reports import Report
 from ..conversion.defaults import head_of
 from ..conversion.probing import BLIND_DRIFT, PASSAGE, QUESTION, STEP, can_be_probed, drift
-from ..reports import Report
 from .probes import for_head, largest_difference, outputs_of
 
 MOST_PLACES = 200

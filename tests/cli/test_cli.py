@@ -10,9 +10,9 @@ import pytest
 import tiny
 import typer
 
-from longconvert import convert_checkpoint
 from longconvert.cli.main import app
-from longconvert.reports import Report
+from longconvert.commands import convert as convert_checkpoint
+from longconvert.common.reports import Report
 
 
 def commands(command, path=()):

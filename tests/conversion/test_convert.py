@@ -12,8 +12,8 @@ from safetensors.torch import load_file, save_file
 from tiny import close, edit_config, run, table
 
 import longconvert
-from longconvert import convert_checkpoint
-from longconvert.checkpoints import Checkpoint
+from longconvert.checkpoints.checkpoint import Checkpoint
+from longconvert.commands import convert as convert_checkpoint
 
 
 @pytest.fixture

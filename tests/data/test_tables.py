@@ -126,7 +126,7 @@ def test_bad_data_names_its_cause(content, message, tmp_path):
 
 
 def test_bad_data_is_reported_before_the_model_is_loaded(tmp_path, cli, qa_model, monkeypatch):
-    monkeypatch.delattr("longconvert.checkpoints.Checkpoint.load")
+    monkeypatch.delattr("longconvert.checkpoints.checkpoint.Checkpoint.load")
     (tmp_path / "data").write_text("question,context,answer\nd,e,f,g\n")
     assert "line 2" in cli("evaluate", "qa", qa_model, "--data", tmp_path / "data", status=1).err
     assert "line 2" in cli("train", "qa", qa_model, tmp_path / "out", "--data", tmp_path / "data", status=1).err

@@ -8,7 +8,7 @@ from longconvert.families.table import CONVERTED, family_of
 
 IMPORTS = """
 import sys
-sys.modules["longconvert.modeling.modeling_long_albert"] = None  # A family that fails to import.
+sys.modules["longconvert.modeling.models.modeling_long_albert"] = None  # A family that fails to import.
 import longconvert.cli.main
 assert not {"torch", "transformers", "datasets"} & sys.modules.keys()
 
@@ -16,7 +16,7 @@ import pytest, transformers
 model = transformers.AutoModel.from_pretrained(sys.argv[1])
 assert type(model) is longconvert.LongRobertaModel
 families = [name for name, module in sys.modules.items() if "modeling_long_" in name and module]
-assert families == ["longconvert.modeling.modeling_long_roberta"]
+assert families == ["longconvert.modeling.models.modeling_long_roberta"]
 with pytest.raises(ImportError):
     transformers.AutoConfig.for_model("long-albert")
 """

@@ -8,9 +8,9 @@ import torch
 from tiny import close, run
 
 import longconvert
-from longconvert.modeling import tiled
-from longconvert.modeling.layout import Layout
-from longconvert.modeling.packing import packed
+from longconvert.modeling.attention import tiled
+from longconvert.modeling.attention.layout import Layout
+from longconvert.modeling.attention.packing import packed
 from longconvert.modeling.settings import Settings
 
 FAMILIES = ["modernbert", "eurobert"]

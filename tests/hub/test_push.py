@@ -10,7 +10,7 @@ from huggingface_hub import ModelCard
 from stand_in_hub import TOKEN
 
 import longconvert
-from longconvert.model_files import code_files
+from longconvert.common.model_files import code_files
 
 
 @pytest.fixture

@@ -12,12 +12,13 @@ import tiny
 from examples import QUICK
 
 import longconvert
-from longconvert.checkpoints import TRAINED_ON_FILE, Checkpoint
+from longconvert.checkpoints.checkpoint import TRAINED_ON_FILE, Checkpoint
 from longconvert.inference.evaluation import paired_interval
-from longconvert.tasks.outcomes import Outcome
-from longconvert.tasks.sampling import connected_groups, split_indices
+from longconvert.tasks.core.outcomes import Outcome
+from longconvert.tasks.core.reader import reader_of
+from longconvert.tasks.core.sampling import connected_groups, split_indices
+from longconvert.tasks.core.task import Task
 from longconvert.tasks.table import TASKS
-from longconvert.tasks.task import Task
 
 ROWS = examples.labelled(30)
 
@@ -115,7 +116,7 @@ def test_no_document_of_a_search_is_on_both_sides(seed, mlm_model):
         {"query": f"q{index}", "positive": [f"d{index}", f"d{chance.randrange(200)}"], "negative": f"d{index + 1}"}
         for index in range(60)
     ]
-    reader = Task(TASKS["embed"], Checkpoint(mlm_model), TASKS["embed"].options()).reader()
+    reader = reader_of(Task(TASKS["embed"], Checkpoint(mlm_model), TASKS["embed"].options()))
     training, held_out = reader.split(reader.read(rows, ["train"]))
     trained = {index for query in training.queries for index in query["relevant"] + query["irrelevant"]}
     assert len(held_out.queries) >= 6

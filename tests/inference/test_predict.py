@@ -16,8 +16,8 @@ from examples import TWO_PROCESSES
 
 import longconvert
 from longconvert.inference import predicting
-from longconvert.modeling import windows
-from longconvert.tasks.evidence import sentence_around
+from longconvert.modeling.windowing import windows
+from longconvert.tasks.passages.evidence import sentence_around
 
 QUESTIONS = ["--question", "where is the river?", "--question", "=which hill?"]
 
@@ -153,7 +153,7 @@ def test_two_processes_share_the_documents(qa_model, folder, tmp_path, cli):
 )
 def test_a_mistake_is_refused_before_the_model_is_loaded(flags, message, qa_model, folder, cli, monkeypatch):
     monkeypatch.chdir(folder.parent)
-    monkeypatch.delattr("longconvert.checkpoints.Checkpoint.load")
+    monkeypatch.delattr("longconvert.checkpoints.checkpoint.Checkpoint.load")
     assert message in cli("predict", qa_model, folder, *flags, status=1).err
     assert [path.name for path in folder.parent.iterdir()] == ["documents"]
 

@@ -9,10 +9,10 @@ from transformers import BertConfig
 
 from longconvert import SparseSelfAttention
 from longconvert.backends.oracle import OracleBackend, each_head
-from longconvert.modeling import kernel
-from longconvert.modeling.attention import using_backend
-from longconvert.modeling.dropout import Dropout
-from longconvert.modeling.patterns import RandomBlocks
+from longconvert.modeling.attention import kernel
+from longconvert.modeling.attention.dropout import Dropout
+from longconvert.modeling.attention.patterns import RandomBlocks
+from longconvert.modeling.attention.self_attention import using_backend
 
 PATTERNS = {
     "sliding": {},

@@ -11,7 +11,7 @@ from tiny import close, run
 
 import longconvert
 from longconvert.backends.oracle import OracleBackend
-from longconvert.modeling.attention import using_backend
+from longconvert.modeling.attention.self_attention import using_backend
 from longconvert.verification.probes import encoder_of
 
 every_family = pytest.mark.parametrize("family", tiny.CONFIGS)

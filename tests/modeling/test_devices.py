@@ -10,13 +10,14 @@ from accelerate.utils import send_to_device
 from test_attention import dense_attend, module
 from tiny import close, run
 
-from longconvert.modeling import dropout, flex, kernel, layers
+from longconvert.modeling import layers
+from longconvert.modeling.attention import dropout, flex, kernel
+from longconvert.modeling.attention.layout import Layout, make_layout
+from longconvert.modeling.attention.patterns import SlidingWindow
+from longconvert.modeling.attention.plan import local_tiles
 from longconvert.modeling.heads import span_loss
-from longconvert.modeling.layout import Layout, make_layout
-from longconvert.modeling.patterns import SlidingWindow
-from longconvert.modeling.plan import local_tiles
 from longconvert.modeling.settings import Settings
-from longconvert.modeling.t5_stack import distance_bias
+from longconvert.modeling.shared.t5_stack import distance_bias
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("mps", marks=pytest.mark.mps)])

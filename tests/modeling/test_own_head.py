@@ -17,7 +17,7 @@ from tiny import close, run
 from torch import nn
 
 import longconvert
-from longconvert.checkpoints import Checkpoint
+from longconvert.checkpoints.checkpoint import Checkpoint
 from longconvert.cli.models import app
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -7,7 +7,7 @@ import transformers
 from tiny import close, run
 
 import longconvert
-from longconvert.modeling.seq2seq_heads import passages
+from longconvert.modeling.shared.seq2seq_heads import passages
 
 HEADS = ["SequenceClassification", "QuestionAnswering"]
 every_family = pytest.mark.parametrize("family", ["bart", "mbart", "t5"])

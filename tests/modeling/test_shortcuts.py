@@ -10,8 +10,8 @@ from tiny import close, run
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
-from longconvert.modeling import band, packing, tiled
-from longconvert.modeling.attention import SparseSelfAttention
+from longconvert.modeling.attention import band, packing, tiled
+from longconvert.modeling.attention.self_attention import SparseSelfAttention
 
 
 def products(model, inputs):

@@ -18,9 +18,9 @@ from transformers import BertConfig
 
 from longconvert import SparseSelfAttention
 from longconvert.backends import triton_backend
-from longconvert.modeling.kernel import Kernel
-from longconvert.modeling.layout import Layout
-from longconvert.modeling.patterns import SlidingWindow
+from longconvert.modeling.attention.kernel import Kernel
+from longconvert.modeling.attention.layout import Layout
+from longconvert.modeling.attention.patterns import SlidingWindow
 from longconvert.modeling.settings import Settings
 
 triton_launch = pytest.importorskip("longconvert.backends.triton_launch")

@@ -5,8 +5,8 @@ import pytest
 import tiny
 import torch
 
-from longconvert.modeling.qa_decoding import AnswerDecoder, WindowLogits
-from longconvert.modeling.windows import Windower
+from longconvert.modeling.answering.decoding import AnswerDecoder, WindowLogits
+from longconvert.modeling.windowing.windows import Windower
 from longconvert.tasks.qa.choices import choose
 from longconvert.tasks.qa.official_scores import score
 

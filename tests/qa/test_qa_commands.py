@@ -9,14 +9,16 @@ import transformers
 from examples import loosely_answered
 
 import longconvert
-from longconvert.checkpoints import Checkpoint
+from longconvert.checkpoints.checkpoint import Checkpoint
 from longconvert.conversion import abstaining
-from longconvert.modeling.qa_decoding import AnswerDecoder, AnswerSpan, Decoded
-from longconvert.modeling.qa_finder import AnswerFinder
-from longconvert.modeling.qa_pipeline import LongQuestionAnsweringPipeline
+from longconvert.modeling.answering.decoding import AnswerDecoder, AnswerSpan, Decoded
+from longconvert.modeling.answering.finder import AnswerFinder
+from longconvert.modeling.answering.pipeline import LongQuestionAnsweringPipeline
+from longconvert.tasks.core.predicting import predictor_of
+from longconvert.tasks.core.scoring import scorer_of
+from longconvert.tasks.core.task import Task
 from longconvert.tasks.qa.official_scores import score
 from longconvert.tasks.table import TASKS
-from longconvert.tasks.task import Task
 
 QUESTION = "where is the river?"
 TEXT = tiny.text(1100)
@@ -176,15 +178,15 @@ def source_task(rereading_model):
 
 def test_chunks_and_retrieval_try_the_same_sizes(source_task):
     for asked, sizes in ((None, [320, 256]), (300, [300])):
-        baselines = source_task.scorer().baselines(asked)
+        baselines = scorer_of(source_task).baselines(asked)
         for system in ("chunks", "retrieval"):
             assert [windowing.length for windowing in baselines[system]] == sizes
 
 
 def test_retrieval_reads_the_three_chunks_that_match_best(source_task):
     text = "hill " * 1000 + "copper lantern " + "hill " * 1000
-    (windowing,) = source_task.scorer().baselines(100)["retrieval"]
-    predictor = source_task.predictor(windowing)
+    (windowing,) = scorer_of(source_task).baselines(100)["retrieval"]
+    predictor = predictor_of(source_task, windowing)
     windows = predictor.answerer(predictor.load("cpu")).retriever.windows(text, "which lantern?")
     assert len(windows) == 3
     assert any(window["first"] <= 1000 < window["first"] + window["size"] for window in windows)

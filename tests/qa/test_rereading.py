@@ -11,10 +11,10 @@ from examples import QUICK
 from tiny import close
 
 import longconvert
-from longconvert.modeling.qa_decoding import WindowLogits
-from longconvert.modeling.qa_finder import AnswerFinder
-from longconvert.modeling.qa_rereading import blend_logits, likeliest_passages
-from longconvert.modeling.windows import Windower
+from longconvert.modeling.answering.decoding import WindowLogits
+from longconvert.modeling.answering.finder import AnswerFinder
+from longconvert.modeling.answering.rereading import blend_logits, likeliest_passages
+from longconvert.modeling.windowing.windows import Windower
 from longconvert.tasks.qa import answering, training
 
 QUESTION = "where is the river?"

@@ -11,7 +11,7 @@ import transformers
 from safetensors.torch import save_file
 
 import longconvert
-from longconvert.checkpoints import Checkpoint
+from longconvert.checkpoints.checkpoint import Checkpoint
 from longconvert.verification.shipped_code import check_code
 
 HERE = Path(__file__).parent

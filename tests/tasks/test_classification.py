@@ -12,8 +12,8 @@ from sklearn import metrics as reference
 
 import longconvert
 from longconvert.tasks.classification.metrics import summarize
-from longconvert.tasks.label_names import match_labels
-from longconvert.tasks.outcomes import Outcome
+from longconvert.tasks.core.outcomes import Outcome
+from longconvert.tasks.labels.names import match_labels
 
 
 @pytest.fixture(scope="module")

@@ -7,10 +7,10 @@ import pytest
 import tiny
 
 import longconvert
-from longconvert.modeling.windows import Windower
-from longconvert.tasks import skimming
-from longconvert.tasks.evidence import sentence_around
-from longconvert.tasks.skimming import Skimmer
+from longconvert.modeling.windowing.windows import Windower
+from longconvert.tasks.passages import skimming
+from longconvert.tasks.passages.evidence import sentence_around
+from longconvert.tasks.passages.skimming import Skimmer
 
 FILLER = "The stone of the hill is in the cloud of the winter in the forest of the meadow. "
 

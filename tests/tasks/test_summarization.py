@@ -12,7 +12,7 @@ from rouge_score.rouge_scorer import RougeScorer
 from tokenizers import decoders
 
 import longconvert
-from longconvert.modeling.windows import Windower
+from longconvert.modeling.windowing.windows import Windower
 from longconvert.tasks.summarization.scoring import METRICS, rouge_outcomes
 
 UNSEEN = examples.summaries(3, seed=1)

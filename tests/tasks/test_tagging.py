@@ -11,7 +11,7 @@ from examples import LEARNS, THOROUGH
 from seqeval import metrics as reference
 
 import longconvert
-from longconvert.modeling.windows import Windower
+from longconvert.modeling.windowing.windows import Windower
 from longconvert.tasks.tagging.words import words_of
 
 TAGS = ["O", "B-PLACE", "I-PLACE", "B-TIME", "I-TIME"]

@@ -5,9 +5,9 @@ import pytest
 import tiny
 import torch
 
-from longconvert.modeling.batching import run_windows
-from longconvert.modeling.tokens import TooLongError, tokenize
-from longconvert.modeling.windows import Windower, best_placed, columns_of, tokens_in
+from longconvert.modeling.windowing.batching import run_windows
+from longconvert.modeling.windowing.tokens import TooLongError, tokenize
+from longconvert.modeling.windowing.windows import Windower, best_placed, columns_of, tokens_in
 
 KINDS = ["wordpiece", "bpe", "sentencepiece"]
 
@@ -23,7 +23,7 @@ def test_a_long_text_reaches_the_tokenizer_in_blocks_that_change_nothing(kind, m
         return tokenizer(block, **options)
 
     whole = tokenize(tokenizer, text)
-    monkeypatch.setattr("longconvert.modeling.blocks.BLOCK_CHARACTERS", 200)
+    monkeypatch.setattr("longconvert.modeling.windowing.blocks.BLOCK_CHARACTERS", 200)
     in_blocks = tokenize(measuring_tokenizer, text)
     assert max(sizes) <= 200
     for name in ("ids", "starts", "ends"):
@@ -31,7 +31,7 @@ def test_a_long_text_reaches_the_tokenizer_in_blocks_that_change_nothing(kind, m
 
 
 def test_a_text_past_the_limit_is_refused_at_once(monkeypatch):
-    monkeypatch.setattr("longconvert.modeling.tokens.MOST_CHARACTERS", 1000)
+    monkeypatch.setattr("longconvert.modeling.windowing.tokens.MOST_CHARACTERS", 1000)
     with pytest.raises(TooLongError, match="limit is 1,000"):
         tokenize(tiny.tokenizer(), "hill " * 201)
 

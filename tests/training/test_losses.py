@@ -13,7 +13,7 @@ from tiny import close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import longconvert
-from longconvert.modeling.batching import IGNORED
+from longconvert.modeling.windowing.batching import IGNORED
 from longconvert.tasks.language.objectives import Objective
 
 PLAIN_SGD = QUICK | {"max_steps": 1, "optim": "sgd", "learning_rate": 0.1, "max_grad_norm": 0, "eval_strategy": "no"}

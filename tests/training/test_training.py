@@ -16,7 +16,7 @@ from huggingface_hub import ModelCard
 from safetensors.torch import save_file
 
 import longconvert
-from longconvert.folders import locked
+from longconvert.common.folders import locked
 from longconvert.training.arguments import training_arguments
 from longconvert.training.folder import LOCK_FILE
 from longconvert.training.trainer import with_checks

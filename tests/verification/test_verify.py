@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from tiny import edit_config
 
 import longconvert
-from longconvert.checkpoints import Checkpoint
+from longconvert.checkpoints.checkpoint import Checkpoint
 from longconvert.verification import verify
 from longconvert.verification.shipped_code import check_code
 

@@ -9,7 +9,7 @@ import xlsxwriter
 
 from ...data.cells import as_text
 from ...data.documents import Document
-from ...tasks.predicting import Record
+from ...tasks.core.predicting import Record
 from .grid import NOT_FOUND, Grid, shown
 
 # Excel's limits.

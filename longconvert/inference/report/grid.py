@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...data.documents import Document
-from ...tasks.predicting import Record
+from ...tasks.core.predicting import Record
 
 NOT_FOUND = "not found"
 CELL_CHARACTERS = 200  # The rest is in the record that the cell links to.

@@ -12,7 +12,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ...data.documents import Document
-from ...tasks.predicting import Record
+from ...tasks.core.predicting import Record
 from .grid import NOT_FOUND, Grid, shown
 
 # The page shows these in other ways: as links, marks and words.

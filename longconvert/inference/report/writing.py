@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ... import extras
+from ...common import extras
+from ...common.folders import PathLike, check_output_file, staged_file
 from ...data.documents import Document
 from ...data.records import label
-from ...folders import PathLike, check_output_file, staged_file
-from ...tasks.predicting import Predictor, Record
+from ...tasks.core.predicting import Predictor, Record
 from .grid import Grid, shown
 from .html import html_report
 

@@ -7,8 +7,8 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from ...data.documents import Document
-from ...modeling.batching import run_windows
-from ..predicting import Predictor, Record, require_questions
+from ...modeling.windowing.batching import run_windows
+from ..core.predicting import Predictor, Record, require_questions
 
 
 class ChoicePredictor(Predictor):

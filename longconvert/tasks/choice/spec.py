@@ -1,7 +1,7 @@
 """The multiple-choice task, as the commands and the cards know it."""
 
-from ..common_options import QuestionOptions
-from ..spec import TaskSpec
+from ..core.options import QuestionOptions
+from ..core.spec import TaskSpec
 
 CHOOSE = TaskSpec(
     name="choose",

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ..labelled_heads import class_scores, precision_recall_f1
-from ..outcomes import EvaluationReport, Outcome, by_tokens, mean
+from ..core.outcomes import EvaluationReport, Outcome, by_tokens, mean
+from ..labels.heads import class_scores, precision_recall_f1
 
 
 class ClassificationReport(EvaluationReport):

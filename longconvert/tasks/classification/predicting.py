@@ -8,12 +8,12 @@ import torch
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from ...data.documents import Document
-from ...modeling.tokens import Tokens, TooLongError
-from ...modeling.windows import RepeatedText, Window, Windower
-from ..labelled_heads import WindowLogits, ensure_padding_token, labels_of, require_head, window_logits
-from ..predicting import Predictor, Record
-from ..spec import is_reranker
-from ..task import Task
+from ...modeling.windowing.tokens import Tokens, TooLongError
+from ...modeling.windowing.windows import RepeatedText, Window, Windower
+from ..core.predicting import Predictor, Record
+from ..core.spec import is_reranker
+from ..core.task import Task
+from ..labels.heads import WindowLogits, ensure_padding_token, labels_of, require_head, window_logits
 
 PROBLEM_TYPES = {
     "single": "single_label_classification",

@@ -6,13 +6,13 @@ from typing import Any
 
 from transformers import PreTrainedModel
 
-from ..label_names import match_labels, parse_label_map
-from ..labelled_heads import require_head
-from ..outcomes import Outcome
-from ..predicting import Record
-from ..reader import Reader, source_keywords
-from ..scoring import Scorer
-from ..task import Windowing
+from ..core.outcomes import Outcome
+from ..core.predicting import Record
+from ..core.reader import Reader, source_keywords
+from ..core.scoring import Scorer
+from ..core.task import Windowing
+from ..labels.heads import require_head
+from ..labels.names import match_labels, parse_label_map
 from .metrics import ClassificationReport, summarize
 from .predicting import Classes, ClassifyPredictor, classes_of
 from .reading import LabelledData, read_labelled

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from ...options import option
-from ..common_options import WITH_DATA, LabelMapOptions, SampleOptions
-from ..spec import TaskSpec
+from ...common.options import option
+from ..core.options import WITH_DATA, LabelMapOptions, SampleOptions
+from ..core.spec import TaskSpec
 
 
 @dataclass(frozen=True, kw_only=True)

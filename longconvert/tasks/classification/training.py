@@ -12,13 +12,13 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import TrainingArguments
 
-from ...modeling.batching import Collator
-from ...modeling.windows import Window
-from ..caching import cached_features
-from ..label_names import is_unnamed, match_labels
-from ..labelled_heads import labels_of
-from ..labelling import LabellingTrainer, load_with_labels, logits_by_example, numbers_in, window_features
-from ..recipe import Prepared, Recipe, require_head_class
+from ...modeling.windowing.batching import Collator
+from ...modeling.windowing.windows import Window
+from ..core.caching import cached_features
+from ..core.recipe import Prepared, Recipe, require_head_class
+from ..labels.heads import labels_of
+from ..labels.names import is_unnamed, match_labels
+from ..labels.training import LabellingTrainer, load_with_labels, logits_by_example, numbers_in, window_features
 from .predicting import PROBLEM_TYPES, Classes, windows_of
 from .reading import LabelledData
 from .scoring import metrics_of, outcome_of, outputs_for, read_with_options

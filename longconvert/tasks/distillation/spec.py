@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from ...folders import PathLike
-from ...options import option
-from ..common_options import TaskOptions
-from ..spec import TaskSpec
+from ...common.folders import PathLike
+from ...common.options import option
+from ..core.options import TaskOptions
+from ..core.spec import TaskSpec
 
 
 @dataclass(frozen=True, kw_only=True)

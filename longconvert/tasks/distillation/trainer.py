@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import Trainer
 
-from ...modeling.attention import SparseSelfAttention
+from ...modeling.attention.self_attention import SparseSelfAttention
 from .teacher import Inputs, Target, Teacher, distillation_loss, recording, run_sequence
 
 # The share of the steps during which linear attention learns layer by layer.

@@ -12,18 +12,18 @@ import numpy as np
 import pyarrow
 from transformers import TrainingArguments
 
-from ...checkpoints import Checkpoint, choose_device, usable_length, window_length
+from ...checkpoints.checkpoint import Checkpoint, choose_device, usable_length, window_length
 from ...conversion.defaults import head_of
 from ...data.arrow import to_dataset
 from ...data.tally import Tally
 from ...families.family import Kind
 from ...families.table import family_of
-from ...modeling.tokens import Tokens
-from ...modeling.windows import ALONE
-from ..reader import Reader, source_keywords
-from ..recipe import Prepared, Recipe, window_columns
+from ...modeling.windowing.tokens import Tokens
+from ...modeling.windowing.windows import ALONE
+from ..core.reader import Reader, source_keywords
+from ..core.recipe import Prepared, Recipe, window_columns
+from ..core.task import Windowing
 from ..table import task_of
-from ..task import Windowing
 from .reading import read_questions, read_texts
 from .teacher import Teacher
 from .trainer import DistillationTrainer, collate

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor
 
-from ...modeling.batching import ACCELERATOR_BATCH_TOKENS, BATCHES_SORTED_TOGETHER, CPU_BATCH_TOKENS, buffered
-from ...modeling.tokens import LONE_SURROGATE, Tokens
-from ...modeling.windows import RepeatedText, Windower
+from ...modeling.windowing.batching import ACCELERATOR_BATCH_TOKENS, BATCHES_SORTED_TOGETHER, CPU_BATCH_TOKENS, buffered
+from ...modeling.windowing.tokens import LONE_SURROGATE, Tokens
+from ...modeling.windowing.windows import RepeatedText, Windower
 
 Item = TypeVar("Item")
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
-from ...checkpoints import choose_device, quiet
+from ...checkpoints.checkpoint import choose_device, quiet
+from ...common.extras import require
 from ...data.documents import Document
-from ...extras import require
-from ...modeling.windows import Windower
-from ..lengths import source_length
-from ..predicting import Predictor, Record, with_transformer
-from ..task import Task, Windowing
+from ...modeling.windowing.windows import Windower
+from ..core.lengths import source_length
+from ..core.predicting import Predictor, Record, with_transformer
+from ..core.task import Task, Windowing
 from .vectors import Vectors, chunk_vectors, late_chunk_vectors, whole_vectors
 
 PASSAGE_TOKENS = 256

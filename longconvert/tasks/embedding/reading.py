@@ -8,6 +8,7 @@ from typing import Any
 import datasets
 import pyarrow
 
+from ...common.folders import PathLike
 from ...data import meetings
 from ...data.arrow import TextWriter, to_dataset
 from ...data.cells import as_number, as_text
@@ -15,7 +16,6 @@ from ...data.fields import TEXT, Fields, plain_key
 from ...data.files import ReadOptions, is_table
 from ...data.records import Records, Source, name_of
 from ...data.tally import Tally
-from ...folders import PathLike
 
 QUERY = ("query", "question", "anchor")
 DOCUMENT = (*TEXT, "positive", "positives", "pos", "doc")

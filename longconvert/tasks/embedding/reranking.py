@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...checkpoints import quiet
+from ...checkpoints.checkpoint import quiet
+from ...common.extras import require
 from ...data.documents import Document
-from ...extras import require
-from ..label_names import positive_output
-from ..labelled_heads import ensure_padding_token, labels_of, require_head
-from ..predicting import Predictor, Record, require_questions, with_transformer
-from ..skimming import Skimmer
-from ..task import Task, Windowing
+from ..core.predicting import Predictor, Record, require_questions, with_transformer
+from ..core.task import Task, Windowing
+from ..labels.heads import ensure_padding_token, labels_of, require_head
+from ..labels.names import positive_output
+from ..passages.skimming import Skimmer
 from .library_calls import Piece, pieces_of, run_pieces
 
 

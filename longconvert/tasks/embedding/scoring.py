@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from ...checkpoints import Checkpoint
+from ...checkpoints.checkpoint import Checkpoint
+from ...common.extras import require
 from ...data.arrow import to_dataset
-from ...extras import require
-from ..outcomes import EvaluationReport, Outcome
-from ..reader import Reader, source_keywords
-from ..scoring import Scorer
-from ..task import Task, Windowing
+from ..core.outcomes import EvaluationReport, Outcome
+from ..core.reader import Reader, source_keywords
+from ..core.scoring import Scorer
+from ..core.task import Task, Windowing
 from .predicting import EmbedPredictor
 from .reading import QUERY_COLUMNS, RetrievalData, read_retrieval
 from .reranking import RerankPredictor

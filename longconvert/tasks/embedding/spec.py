@@ -4,12 +4,12 @@ import json
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from ...options import option
-from ..common_options import WITH_DATA, QuestionOptions, SampleOptions, SkimOptions
-from ..spec import TaskSpec, is_reranker
+from ...common.options import option
+from ..core.options import WITH_DATA, QuestionOptions, SampleOptions, SkimOptions
+from ..core.spec import TaskSpec, is_reranker
 
 if TYPE_CHECKING:
-    from ...checkpoints import Checkpoint
+    from ...checkpoints.checkpoint import Checkpoint
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +59,7 @@ def _model_type(checkpoint: "Checkpoint") -> str | None:
 
 def _saved_length(checkpoint: "Checkpoint") -> int | None:
     """sentence-transformers' `max_seq_length`, which for an unconverted model may be less than its positions allow."""
-    from ...checkpoints import usable_length
+    from ...checkpoints.checkpoint import usable_length
 
     path = checkpoint.folder / "sentence_bert_config.json"
     saved = json.loads(path.read_bytes()).get("max_seq_length") if path.is_file() else None

@@ -8,10 +8,10 @@ import datasets
 import pyarrow
 from torch import nn
 
-from ...checkpoints import usable_length
+from ...checkpoints.checkpoint import usable_length
+from ...common.extras import require
 from ...data.arrow import to_dataset
-from ...extras import require
-from ..recipe import Prepared, Recipe, check_lengths
+from ..core.recipe import Prepared, Recipe, check_lengths
 from .predicting import load_embedder
 from .reading import RetrievalData
 from .scoring import DEPTH, METRICS, evaluator

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...modeling.batching import run_windows
-from ...modeling.tokens import Tokens
-from ...modeling.windows import Windower, best_placed, columns_of
+from ...modeling.windowing.batching import run_windows
+from ...modeling.windowing.tokens import Tokens
+from ...modeling.windowing.windows import Windower, best_placed, columns_of
 from .library_calls import Piece, pieces_of, run_pieces
 
 SENTENCE_STOPS = tuple(".!?\u3002")

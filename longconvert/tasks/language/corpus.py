@@ -10,14 +10,14 @@ import datasets
 import pyarrow
 from transformers import PreTrainedTokenizerBase
 
+from ...common.folders import PathLike
 from ...data.arrow import to_dataset
 from ...data.documents import HTML_SUFFIXES, TEXT_SUFFIXES, load_document
 from ...data.fields import TEXT
 from ...data.files import PARQUET, ZIP, ReadOptions, check_text, is_table, open_text, signature, suffix_of
 from ...data.records import JSON_OBJECT, Records, Source, local_files, name_of
 from ...data.splits import SPLIT_OF_WORD
-from ...folders import PathLike
-from ...modeling.blocks import BLOCK_CHARACTERS, blocks
+from ...modeling.windowing.blocks import BLOCK_CHARACTERS, blocks
 
 MARKED_UP_SUFFIXES = (*HTML_SUFFIXES, ".pdf", ".docx")
 DOCUMENT_SUFFIXES = (*TEXT_SUFFIXES, *MARKED_UP_SUFFIXES, "", *(f".{word}" for word in SPLIT_OF_WORD))  # ptb.train

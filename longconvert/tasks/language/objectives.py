@@ -13,7 +13,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedTokenizerBase
 
-from ...modeling.batching import IGNORED
+from ...modeling.windowing.batching import IGNORED
 
 MASKED_SHARE = 0.15
 LOGITS_AT_ONCE = 1024

@@ -9,10 +9,10 @@ from transformers import PreTrainedModel
 from ...data.documents import Document
 from ...families.family import Kind
 from ...families.table import find_family
-from ...modeling.batching import IGNORED
-from ..outcomes import Outcome, mean
-from ..predicting import Predictor, Record
-from ..task import Task, Windowing
+from ...modeling.windowing.batching import IGNORED
+from ..core.outcomes import Outcome, mean
+from ..core.predicting import Predictor, Record
+from ..core.task import Task, Windowing
 from .objectives import Objective, summed_loss
 
 

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from transformers import PreTrainedModel
 
-from ...checkpoints import Checkpoint
+from ...checkpoints.checkpoint import Checkpoint
 from ...data.tally import Tally
-from ..outcomes import EvaluationReport, Outcome, mean
-from ..reader import Reader, checksum, source_keywords
-from ..scoring import Scorer
-from ..task import Task, Windowing
-from ..trained_on import read_record
+from ..core.outcomes import EvaluationReport, Outcome, mean
+from ..core.reader import Reader, checksum, source_keywords
+from ..core.scoring import Scorer
+from ..core.task import Task, Windowing
+from ..core.trained_on import read_record
 from .corpus import pack
 from .predicting import LanguagePredictor, loss_metrics
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ...options import option
-from ..common_options import WITH_DATA, TaskOptions
-from ..spec import TaskSpec
+from ...common.options import option
+from ..core.options import WITH_DATA, TaskOptions
+from ..core.spec import TaskSpec
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from transformers import TrainerCallback
 
-from ...modeling.batching import IGNORED
-from ..losses import LabelMeanTrainer
+from ...modeling.windowing.batching import IGNORED
+from ..core.losses import LabelMeanTrainer
 from .objectives import Objective, summed_loss
 
 

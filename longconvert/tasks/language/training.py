@@ -8,9 +8,9 @@ from typing import Any
 import datasets
 from transformers import TrainingArguments
 
-from ...folders import PathLike
-from ..caching import cached_features
-from ..recipe import Prepared, Recipe, load_to_train, require_head_class
+from ...common.folders import PathLike
+from ..core.caching import cached_features
+from ..core.recipe import Prepared, Recipe, load_to_train, require_head_class
 from .predicting import loss_metrics, objective_of
 from .scoring import PackedText, read_packed
 from .trainer import LanguageTrainer, NewMasksEachEpoch

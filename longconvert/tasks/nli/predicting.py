@@ -9,14 +9,14 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from ...data.documents import Document
-from ...modeling.tokens import Tokens, tokenize
-from ...modeling.windows import Window
-from ..bm25 import Terms
-from ..evidence import sentence_span
-from ..labelled_heads import ensure_padding_token, labels_of, window_logits
-from ..predicting import Predictor, Record
-from ..skimming import Skimmer
-from ..task import Task, Windowing, texts_from
+from ...modeling.windowing.tokens import Tokens, tokenize
+from ...modeling.windowing.windows import Window
+from ..core.predicting import Predictor, Record
+from ..core.task import Task, Windowing, texts_from
+from ..labels.heads import ensure_padding_token, labels_of, window_logits
+from ..passages.bm25 import Terms
+from ..passages.evidence import sentence_span
+from ..passages.skimming import Skimmer
 
 DEFAULT_TEMPLATE = "This example is {}."  # That of Transformers' zero-shot pipeline.
 CANDIDATE_SENTENCES = 8  # This many of the sentences that match a statement best are also read alone.

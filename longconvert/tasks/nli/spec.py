@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from ...folders import PathLike
-from ...options import option
-from ..common_options import SkimOptions, WindowOptions
-from ..spec import TaskSpec
+from ...common.folders import PathLike
+from ...common.options import option
+from ..core.options import SkimOptions, WindowOptions
+from ..core.spec import TaskSpec
 
 NLI_OPTIONS = ("statements", "statements_file", "labels")  # Any of these asks for this task.
 

@@ -8,15 +8,15 @@ from weakref import WeakKeyDictionary
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from ...checkpoints import window_length
+from ...checkpoints.checkpoint import window_length
+from ...common.reports import Report
 from ...conversion.abstaining import can_abstain, should_try_abstaining
 from ...families.table import find_family
-from ...modeling.qa_decoding import MAX_ANSWER_TOKENS, AnswerDecoder, Decoded, WindowLogits
-from ...modeling.qa_finder import AnswerFinder, knows_no_answer
-from ...modeling.tokens import Tokens
-from ...modeling.windows import Window, Windower
-from ...reports import Report
-from ..skimming import Skimmer
+from ...modeling.answering.decoding import MAX_ANSWER_TOKENS, AnswerDecoder, Decoded, WindowLogits
+from ...modeling.answering.finder import AnswerFinder, knows_no_answer
+from ...modeling.windowing.tokens import Tokens
+from ...modeling.windowing.windows import Window, Windower
+from ..passages.skimming import Skimmer
 from .choices import choose
 from .retrieval import Retriever
 

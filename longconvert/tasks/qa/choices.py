@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import torch
 
-from ...modeling.qa_decoding import AnswerSpan, Decoded, WindowLogits
-from ...modeling.tokens import Tokens
-from ...modeling.windows import columns_of, tokens_in
+from ...modeling.answering.decoding import AnswerSpan, Decoded, WindowLogits
+from ...modeling.windowing.tokens import Tokens
+from ...modeling.windowing.windows import columns_of, tokens_in
 from .locating import Span, occurrences
 
 ABSENT_LOGIT = -1e30  # Of a choice that stands in no window.

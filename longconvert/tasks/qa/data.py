@@ -7,7 +7,7 @@ from typing import Any
 import datasets
 
 from ...data.tally import Tally
-from ..sampling import FEWEST_TO_SPLIT, connected_groups, split_indices
+from ..core.sampling import FEWEST_TO_SPLIT, connected_groups, split_indices
 
 
 @dataclass(frozen=True)

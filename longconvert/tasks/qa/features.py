@@ -13,12 +13,12 @@ from transformers import PreTrainedTokenizerBase
 
 from ...data.arrow import to_dataset
 from ...data.tally import Tally
-from ...modeling.batching import Collator
 from ...modeling.settings import LENGTH_LIMIT
-from ...modeling.tokens import Tokens, TooLongError
-from ...modeling.windows import RepeatedText, Windower
-from ..recipe import window_columns
-from ..skimming import Skimmer
+from ...modeling.windowing.batching import Collator
+from ...modeling.windowing.tokens import Tokens, TooLongError
+from ...modeling.windowing.windows import RepeatedText, Windower
+from ..core.recipe import window_columns
+from ..passages.skimming import Skimmer
 from .data import QAData
 
 TokenSpan = tuple[int, int]  # An answer's first and last token.

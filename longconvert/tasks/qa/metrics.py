@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from ...modeling.qa_decoding import MAX_ANSWER_TOKENS, AnswerDecoder, Decoded, WindowLogits
-from ...modeling.windows import Windower
-from ..skimming import Skimmer
+from ...modeling.answering.decoding import MAX_ANSWER_TOKENS, AnswerDecoder, Decoded, WindowLogits
+from ...modeling.windowing.windows import Windower
+from ..passages.skimming import Skimmer
 from .answering import Answer, Answerer, as_answer, decode, may_abstain, query_of
 from .data import QAData
 from .features import POSITION_COLUMNS, evaluation_features

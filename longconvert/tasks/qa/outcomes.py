@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from ...modeling.qa_decoding import Decoded
-from ..outcomes import Outcome, by_tokens, mean
+from ...modeling.answering.decoding import Decoded
+from ..core.outcomes import Outcome, by_tokens, mean
 from .official_scores import score
 
 UNANSWERED = Decoded([], found=False)  # The result of a question that could not be read.

@@ -8,13 +8,13 @@ from pathlib import Path
 from transformers import PreTrainedModel
 
 from ...data.documents import Document
-from ...modeling.qa_decoding import AnswerDecoder, Decoded
-from ...modeling.tokens import TooLongError
-from ..evidence import page_and_sentence
-from ..predicting import Predictor, Record, require_questions
-from ..reader import source_keywords
-from ..skimming import Skimmer
-from ..task import Task, Windowing
+from ...modeling.answering.decoding import AnswerDecoder, Decoded
+from ...modeling.windowing.tokens import TooLongError
+from ..core.predicting import Predictor, Record, require_questions
+from ..core.reader import source_keywords
+from ..core.task import Task, Windowing
+from ..passages.evidence import page_and_sentence
+from ..passages.skimming import Skimmer
 from .answering import Answerer, Query, as_answer, may_abstain
 from .benchmarks import QuestionDocument, question_documents, read_question_files, require_distinct_ids
 from .submissions import check_submission, write_submission

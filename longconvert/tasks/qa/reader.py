@@ -9,12 +9,12 @@ from typing import Any
 import pyarrow
 from transformers import PreTrainedTokenizerBase
 
+from ...common.folders import PathLike
 from ...data.arrow import TableWriter, TextWriter
 from ...data.files import ReadOptions, is_table
 from ...data.records import Records, Source, local_files, name_of
 from ...data.tally import Tally
-from ...folders import PathLike
-from ...modeling.tokens import tokenize
+from ...modeling.windowing.tokens import tokenize
 from . import triviaqa
 from .data import QAData
 from .layouts import COLUMNS, passages

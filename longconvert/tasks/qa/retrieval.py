@@ -4,9 +4,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from ...modeling.tokens import tokenize
-from ...modeling.windows import Window, Windower
-from ..bm25 import PassageIndex, Terms
+from ...modeling.windowing.tokens import tokenize
+from ...modeling.windowing.windows import Window, Windower
+from ..passages.bm25 import PassageIndex, Terms
 
 
 class Retriever:

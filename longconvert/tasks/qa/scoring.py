@@ -8,14 +8,14 @@ from typing import Any
 
 from transformers import PreTrainedModel
 
-from ...checkpoints import Checkpoint
-from ...folders import PathLike
-from ...modeling.qa_finder import knows_no_answer
-from ...modeling.windows import Windower
-from ..outcomes import EvaluationReport, Outcome
-from ..reader import Reader, checksum, source_keywords
-from ..scoring import Scorer
-from ..task import Task, Windowing
+from ...checkpoints.checkpoint import Checkpoint
+from ...common.folders import PathLike
+from ...modeling.answering.finder import knows_no_answer
+from ...modeling.windowing.windows import Windower
+from ..core.outcomes import EvaluationReport, Outcome
+from ..core.reader import Reader, checksum, source_keywords
+from ..core.scoring import Scorer
+from ..core.task import Task, Windowing
 from .answering import query_of
 from .chunks import CHUNK_LENGTH, CHUNK_OVERLAP, SHORT_CHUNK_LENGTH
 from .outcomes import UNANSWERED, outcome_of, summarize

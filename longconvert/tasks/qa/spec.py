@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from ...folders import PathLike
-from ...options import option
-from ..common_options import WITH_DATA, WITH_MODEL_OUTPUT, QuestionOptions, SampleOptions, SkimOptions
-from ..spec import TaskSpec
+from ...common.folders import PathLike
+from ...common.options import option
+from ..core.options import WITH_DATA, WITH_MODEL_OUTPUT, QuestionOptions, SampleOptions, SkimOptions
+from ..core.spec import TaskSpec
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ...folders import PathLike, check_output_file, staged_file
+from ...common.folders import PathLike, check_output_file, staged_file
 
 
 def no_answer_file(predictions: PathLike) -> Path:

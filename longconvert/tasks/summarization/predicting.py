@@ -8,9 +8,9 @@ from torch import Tensor
 from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from ...data.documents import Document
-from ...modeling.batching import run_windows
-from ..predicting import Predictor, Record
-from ..task import Task
+from ...modeling.windowing.batching import run_windows
+from ..core.predicting import Predictor, Record
+from ..core.task import Task
 
 DEFAULT_SUMMARY_TOKENS = 256
 LONGEST_SUMMARY = 1024

@@ -10,11 +10,11 @@ from typing import Any
 import regex
 from transformers import PreTrainedModel
 
-from ...extras import require
-from ..outcomes import EvaluationReport, Outcome
-from ..reader import Reader, source_keywords
-from ..scoring import Scorer
-from ..task import Windowing
+from ...common.extras import require
+from ..core.outcomes import EvaluationReport, Outcome
+from ..core.reader import Reader, source_keywords
+from ..core.scoring import Scorer
+from ..core.task import Windowing
 from .predicting import SummarizePredictor
 from .reading import SummaryData, read_summaries
 

@@ -12,10 +12,11 @@ from torch.nn import functional
 from transformers import Seq2SeqTrainer, Seq2SeqTrainingArguments, TrainingArguments
 
 from ...data.arrow import to_dataset
-from ...modeling.batching import IGNORED, Collator
-from ..caching import cached_features
-from ..losses import LabelMeanTrainer
-from ..recipe import Prepared, Recipe, check_lengths, load_to_train, require_head_class
+from ...modeling.windowing.batching import IGNORED, Collator
+from ..core.caching import cached_features
+from ..core.losses import LabelMeanTrainer
+from ..core.recipe import Prepared, Recipe, check_lengths, load_to_train, require_head_class
+from ..core.scoring import scorer_of
 from .predicting import decode, decoder_limit, generation_config, prefix_of, require_encoder_decoder
 from .reading import SummaryData
 from .scoring import rouge_outcomes
@@ -55,7 +56,7 @@ class SummarizeRecipe(Recipe):
             def compute_metrics(prediction: Any) -> dict[str, Any]:
                 ids = np.where(prediction.predictions == IGNORED, tokenizer.pad_token_id, prediction.predictions)
                 outcomes = rouge_outcomes(decode(tokenizer, ids), held_out.examples["summary"])
-                return self.task.scorer().metrics(list(outcomes))
+                return scorer_of(self.task).metrics(list(outcomes))
 
             keywords["eval_dataset"] = self._features(held_out)
             keywords["compute_metrics"] = compute_metrics

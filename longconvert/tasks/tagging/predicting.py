@@ -6,10 +6,10 @@ import torch
 from transformers import PreTrainedModel
 
 from ...data.documents import Document
-from ...modeling.tokens import Tokens
-from ...modeling.windows import best_placed, columns_of
-from ..labelled_heads import WindowLogits, ensure_padding_token, labels_of, require_head, window_logits
-from ..predicting import Predictor, Record
+from ...modeling.windowing.tokens import Tokens
+from ...modeling.windowing.windows import best_placed, columns_of
+from ..core.predicting import Predictor, Record
+from ..labels.heads import WindowLogits, ensure_padding_token, labels_of, require_head, window_logits
 from .schemes import entities_of, with_prefix
 from .words import words_of
 

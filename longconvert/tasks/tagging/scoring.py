@@ -7,13 +7,13 @@ from typing import Any
 
 from transformers import PreTrainedModel
 
-from ..label_names import parse_label_map
-from ..labelled_heads import class_scores, labels_of, precision_recall_f1
-from ..outcomes import EvaluationReport, Outcome
-from ..predicting import Record
-from ..reader import Reader, source_keywords
-from ..scoring import Scorer
-from ..task import Windowing
+from ..core.outcomes import EvaluationReport, Outcome
+from ..core.predicting import Record
+from ..core.reader import Reader, source_keywords
+from ..core.scoring import Scorer
+from ..core.task import Windowing
+from ..labels.heads import class_scores, labels_of, precision_recall_f1
+from ..labels.names import parse_label_map
 from .predicting import TagPredictor
 from .reading import TaggedData, read_tagged
 from .schemes import with_prefix

@@ -11,12 +11,13 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import TrainingArguments
 
-from ...modeling.batching import IGNORED, Collator
-from ...modeling.windows import Window, columns_of
-from ..caching import cached_features
-from ..labelled_heads import labels_of
-from ..labelling import LabellingTrainer, load_with_labels, logits_by_example, numbers_in, window_features
-from ..recipe import Prepared, Recipe, require_head_class
+from ...modeling.windowing.batching import IGNORED, Collator
+from ...modeling.windowing.windows import Window, columns_of
+from ..core.caching import cached_features
+from ..core.recipe import Prepared, Recipe, require_head_class
+from ..core.scoring import scorer_of
+from ..labels.heads import labels_of
+from ..labels.training import LabellingTrainer, load_with_labels, logits_by_example, numbers_in, window_features
 from .predicting import decode_entities
 from .reading import TaggedData
 from .schemes import with_prefix
@@ -94,6 +95,6 @@ class TagRecipe(Recipe):
             for example, windows in zip(data.examples, logits_by_example(features, prediction), strict=True):
                 found = decode_entities(labels, windower.tokenize(example["text"]), windows)
                 outcomes.append(outcome_of(found, example["entities"]))
-            return numbers_in(self.task.scorer().metrics(outcomes))
+            return numbers_in(scorer_of(self.task).metrics(outcomes))
 
         return compute_metrics

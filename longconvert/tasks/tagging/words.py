@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...modeling.tokens import Tokens
+from ...modeling.windowing.tokens import Tokens
 
 SCRIPTS_WITHOUT_SPACES = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
 

@@ -1,0 +1,1 @@
+"""The public functions that draw on several parts: `convert`, and `train` and `evaluate` for each task."""

@@ -1,0 +1,1 @@
+"""What every part uses: outputs that lose nothing, options, reports and extras."""

@@ -1,0 +1,1 @@
+"""Sparse attention, written once for every family: patterns, the plan, projections and SDPA."""

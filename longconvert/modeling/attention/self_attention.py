@@ -1,0 +1,259 @@
+"""The one attention module, which every family uses. It projects, and leaves the rest to a back end."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedConfig
+from transformers.integrations import is_deepspeed_zero3_enabled
+
+from ..settings import Settings
+from .backend import AttentionInputs, Backend
+from .flex import FlexBackend
+from .kernel import Kernel, RelativeBias
+from .layout import FirstTokens, Layout
+from .maps import attention_map
+from .packing import PackedLayout, packed
+from .plan import whole_sequence_tiles
+from .projections import Projections, Rotary, are_clones, split_heads
+from .tiled import TiledBackend
+
+# By `attn_implementation`. Importing longconvert adds `triton`, which a checkpoint does not carry.
+BACKENDS: dict[str, Backend] = {"sdpa": TiledBackend(), "flex_attention": FlexBackend()}
+
+
+class SparseSelfAttention(nn.Module):
+    """Longformer, BigBird, full or linear self-attention, at a cost linear in the length.
+
+    Args:
+        config: Gives `hidden_size`, `num_attention_heads`, the attention dropout and, if the model is converted,
+            the settings.
+        layer_idx: The layer, for settings that differ by layer and for BigBird's random blocks.
+        **settings: Override the config's, such as `attention="bigbird"` or `window=128`.
+    """
+
+    # What a family changes in a subclass.
+    projection_names: tuple[str, ...] = ("query", "key", "value")
+    dropout_field = "attention_probs_dropout_prob"
+    head_size_field: str | None = None  # Where the heads together need not be as wide as the hidden states.
+    has_bias = True
+    tile_size = 64
+
+    def __init__(self, config: PreTrainedConfig, layer_idx: int = 0, **settings: Any) -> None:
+        super().__init__()
+        self.config = config
+        self.layer_idx = layer_idx
+        self.overrides = Settings.given(settings)
+        self.backend: Backend | None = None  # By default the one that `attn_implementation` names.
+        # Rounding to int8 or bf16 magnifies the last bits of attention, so there they must not depend on the batch.
+        self.sequences_apart = False
+        self.joint_projection: Callable[[Tensor], list[Tensor]] | None = None  # A faster way to all three.
+        self.num_heads = config.num_attention_heads
+        if not self.head_size_field and config.hidden_size % self.num_heads:
+            raise ValueError(f"The hidden size {config.hidden_size} is not a multiple of the {self.num_heads} heads.")
+        self.head_size = getattr(config, self.head_size_field or "", config.hidden_size // self.num_heads)
+        self.scaling = self.head_size**-0.5
+        self.dropout = nn.Dropout(getattr(config, self.dropout_field, 0.0))
+        suffixes = ("", "_global") if self.settings.global_projections else ("",)
+        for name in self.projection_names:
+            for suffix in suffixes:
+                self.add_module(name + suffix, self.make_projection(name))
+
+    def make_projection(self, name: str) -> nn.Linear:
+        return nn.Linear(self.config.hidden_size, self.num_heads * self.head_size, self.has_bias)
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.from_saved((getattr(self.config, "longconvert", None) or {}) | self.overrides)
+
+    def forward(
+        self,
+        hidden_states: Tensor,
+        attention_mask: Tensor | Layout | None = None,
+        output_attentions: bool = False,
+        **_: Any,
+    ) -> tuple[Tensor, Tensor | None]:
+        """Attend.
+
+        Args:
+            hidden_states: (batch, tokens, hidden size).
+            attention_mask: (batch, tokens) or (batch, 1, 1, tokens): negative for padding, 0 for local and
+                positive for global tokens. By default every token is local. A model passes its `Layout` instead.
+            output_attentions: Also return the weights before dropout, as dense (batch, heads, tokens, tokens) maps.
+
+        Returns:
+            The output, shaped like `hidden_states` and zero on padding, and the weights or None.
+        """
+        return self.attend(hidden_states, attention_mask, output_attentions)
+
+    @torch.compiler.disable  # The plan depends on the mask's values, and the work is in fused kernels already.
+    def attend(
+        self,
+        hidden: Tensor,
+        layout: Tensor | Layout | FirstTokens | None,
+        output_attentions: bool = False,
+        relative: RelativeBias | None = None,
+        layer: int | None = None,
+        cache: Any = None,
+        rotary: Rotary | None = None,
+    ) -> tuple[Tensor, Tensor | None]:
+        """`forward`, with what some families add.
+
+        Args:
+            relative: A bias by the distance between a query and a key.
+            layer: The depth of this call, for a module that several layers share.
+            cache: The keys and values of earlier tokens.
+            rotary: The angles of the tokens of `hidden`, each (batch * tokens, 1, head size).
+        """
+        if layer is None:
+            layer = self.layer_idx
+        if isinstance(layout, FirstTokens):
+            return self._attend_first_tokens(layout, layer), None
+        if isinstance(layout, Layout):
+            layers = self._layers_like(layer)
+        else:
+            layers = [layer]
+            layout = Layout(_checked_mask(layout, hidden), self.settings)
+        window = self._fixed_window(layer)
+        if window is not None:
+            layout = layout.with_fixed_window(window)
+
+        inputs = AttentionInputs(
+            self._projections(_autocast_input(hidden), layout.settings, layer, cache, rotary),
+            layout,
+            Kernel(self.scaling, self.dropout.p if self.training else 0.0, layout.settings.random_bias, relative),
+            layer=layer,
+            layers=layers,
+            tile_size=self.tile_size,
+            # Reentrant checkpointing runs first without gradients, and must draw the same dropout both times.
+            # Under ZeRO-3 every process must call the same modules, whether or not it has global tokens.
+            may_learn=self.training or torch.is_grad_enabled() or is_deepspeed_zero3_enabled(),
+        )
+        output = self._run_backend(inputs).reshape(*hidden.shape[:2], -1)
+        return output, attention_map(inputs) if output_attentions else None
+
+    def _fixed_window(self, layer: int) -> int | None:
+        """The layer's window in the source. A module on its own may have a config that is not a converted one."""
+        return self.config.fixed_window(layer) if hasattr(self.config, "fixed_window") else None
+
+    def _layers_like(self, layer: int) -> list[int]:
+        """The layers that get the same layout as this one."""
+        window = self._fixed_window(layer)
+        return [other for other in range(self.config.num_hidden_layers) if self._fixed_window(other) == window]
+
+    def _projections(
+        self, hidden: Tensor, settings: Settings, layer: int, cache: Any, rotary: Rotary | None
+    ) -> Projections:
+        query, key, value = self.project(hidden, cache)
+        if rotary:
+            query = rotary.rotate(query)
+            key = rotary.rotate(key)
+        return Projections(
+            hidden,
+            local=(query, key, value),
+            local_layers=self._layers(""),
+            global_layers=self.global_layers(settings),
+            head_shape=(self.num_heads, self.head_size),
+            sharpness=settings.sharpness_of(layer),
+            rotary=rotary,
+        )
+
+    def _run_backend(self, inputs: AttentionInputs) -> Tensor:
+        name = getattr(self.config, "_attn_implementation", "sdpa")
+        backend = self.backend or BACKENDS.get(name, BACKENDS["sdpa"])
+        layout = packed(inputs.layout, apart=True) if self.sequences_apart else inputs.layout
+        if layout is inputs.layout:
+            return backend.attend(inputs)
+        output = backend.attend(replace(inputs, projections=inputs.projections.pack(layout), layout=layout))
+        return layout.unpack(output[None])
+
+    def _attend_first_tokens(self, given: FirstTokens, layer: int) -> Tensor:
+        """(batch, 1, hidden size). Where the projections can be folded, no other token is projected."""
+        layout, hidden = given
+        projections = Projections(
+            hidden,
+            local=(),
+            local_layers=(),
+            global_layers=self.global_layers(layout.settings) or self._layers(""),
+            head_shape=(self.num_heads, self.head_size),
+            sharpness=layout.settings.sharpness_of(layer),
+        )
+        batches = [(layout, projections)]
+        apart = packed(layout, apart=True) if self.sequences_apart else None
+        if isinstance(apart, PackedLayout):
+            layouts = [sub_batch.layout for sub_batch in apart.sub_batches]
+            batches = list(zip(layouts, projections.pack(apart).split(apart), strict=True))
+
+        outputs = []
+        for batch_layout, batch_projections in batches:
+            tiles = whole_sequence_tiles(batch_layout, batch_layout.first_columns[:, None])
+            outputs.append(batch_projections.attend_globally(batch_layout, tiles, Kernel(self.scaling)))
+        return torch.cat(outputs).reshape(layout.batch, 1, -1)
+
+    def project(self, hidden: Tensor, cache: Any = None) -> tuple[Tensor, ...]:
+        """The local query, key and value, each (batch * tokens, heads, head size)."""
+        if self.joint_projection is not None:
+            return tuple(map(self.by_head, self.joint_projection(hidden)))
+        return tuple(split_heads(layer(hidden), self.num_heads, self.head_size) for layer in self._layers(""))
+
+    def by_head(self, states: Tensor) -> Tensor:
+        return states.reshape(-1, self.num_heads, self.head_size)
+
+    def _layers(self, suffix: str) -> tuple[nn.Module, ...]:
+        return tuple(getattr(self, name + suffix) for name in self.projection_names)
+
+    def global_layers(self, settings: Settings) -> tuple[nn.Module, ...]:
+        if not settings.global_projections:
+            return ()
+        if not all(hasattr(self, f"{name}_global") for name in self.projection_names):
+            raise ValueError("This model was made without global projections; convert it again to add them.")
+        layers = self._layers("_global")
+        return () if layers == self._layers("") else layers
+
+    def merge_cloned_layers(self) -> None:
+        """For inference: where the global projections still equal the local ones, let one module serve as both."""
+        layers = self.global_layers(self.settings)
+        if layers and all(map(are_clones, self._layers(""), layers)):
+            for name in self.projection_names:
+                setattr(self, f"{name}_global", getattr(self, name))
+
+
+def _autocast_input(hidden: Tensor) -> Tensor:
+    """Under autocast each projection would make, and keep for the backward pass, a copy of its own."""
+    device_type = hidden.device.type
+    is_autocast = torch.amp.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type)
+    return hidden.to(torch.get_autocast_dtype(device_type)) if is_autocast and hidden.dtype == torch.float32 else hidden
+
+
+def _checked_mask(mask: Tensor | None, hidden: Tensor) -> Tensor:
+    batch, width = hidden.shape[:2]
+    if mask is None:
+        return hidden.new_zeros(batch, width)
+    shapes = (batch, width), (batch, 1, 1, width)
+    if not torch.compiler.is_exporting() and (mask.shape not in shapes or mask.dtype == torch.bool):
+        raise ValueError(
+            f"The mask must be signed (negative = masked, 0 = local, positive = global) and shaped "
+            f"{shapes[0]} or {shapes[1]}; got {mask.dtype} {tuple(mask.shape)}. In a stock model, pass "
+            "(attention_mask - 1)[:, None, None, :] as the model's mask; see docs/own-head.md."
+        )
+    return mask.flatten(1)
+
+
+def attention_modules(model: nn.Module) -> list[SparseSelfAttention]:
+    return [module for module in model.modules() if isinstance(module, SparseSelfAttention)]
+
+
+@contextmanager
+def using_backend(model: nn.Module, backend: Backend) -> Iterator[None]:
+    """Run this one model's attention on a back end."""
+    before = {module: module.backend for module in attention_modules(model)}
+    try:
+        for module in before:
+            module.backend = backend
+        yield
+    finally:
+        for module, previous in before.items():
+            module.backend = previous

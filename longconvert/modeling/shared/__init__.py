@@ -1,0 +1,1 @@
+"""What several families share: encoder-decoders, rotary positions and the caches of `generate`."""

@@ -1,0 +1,1 @@
+"""From a text of any length to batches of model inputs."""

@@ -1,0 +1,74 @@
+"""The part of a task that compares its predictions with labelled data."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from tqdm.auto import tqdm
+
+from ...checkpoints.checkpoint import Checkpoint
+from .outcomes import EvaluationReport, Outcome
+from .predicting import predictor_of
+from .reader import reader_of
+from .task import Task, Windowing, load_class
+
+
+class Scorer:
+    report_class: ClassVar[type[EvaluationReport]]
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+    @property
+    def main_metric(self) -> str:
+        """The one that systems are compared on."""
+        return self.task.spec.metrics[0]
+
+    def check(self, data: Any) -> None:
+        """Refuse data that the checkpoint cannot be scored on, before any model is loaded."""
+
+    def score(self, predictor: Any, model: Any, data: Any) -> Iterator[Outcome]:
+        """The outcome of each example, in order, from what the task's predictor gives for it."""
+        raise NotImplementedError
+
+    def metrics(self, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+        """The task's fields of its `report_class`."""
+        raise NotImplementedError
+
+    def write_predictions(self, outcomes: Sequence[Outcome]) -> None:
+        """Write whatever files the options ask for."""
+
+    def baseline_task(self, source: Checkpoint) -> Task:
+        """The same task on the unconverted model that it is compared with."""
+        return Task(self.task.spec, source, replace(self.task.options, max_length=None))
+
+    def baselines(self, chunk_tokens: int | None) -> dict[str, list[Windowing]]:
+        """The ways in which this task's model, as a baseline, reads a long document. The best of each list counts."""
+        length = self.task.max_length
+        return {"truncated": [Windowing(length, truncate=True)], "chunks": self.chunkings(chunk_tokens)}
+
+    def chunkings(self, chunk_tokens: int | None) -> list[Windowing]:
+        """The ways of chunking that are worth trying, with chunks of `chunk_tokens` if that is given."""
+        return [Windowing(chunk_tokens or self.task.max_length)]
+
+
+def scorer_of(task: Task) -> Scorer:
+    return load_class(task.spec.scorer)(task)
+
+
+def timed_outcomes(
+    task: Task, model: Any, data: Any, title: str, windowing: Windowing | None = None
+) -> tuple[list[Outcome], float]:
+    """Score a model under a progress bar, and give the seconds that it took."""
+    began = time.perf_counter()
+    outcomes = scorer_of(task).score(predictor_of(task, windowing), model, data)
+    finished = list(tqdm(outcomes, title, reader_of(task).count(data), disable=None))
+    return finished, time.perf_counter() - began
+
+
+def evaluate_checkpoint(task: Task, data: Any, device: str | None = None) -> dict[str, Any]:
+    """The metrics that `evaluate` gives for the task's checkpoint, on data that has been read."""
+    model = predictor_of(task).load(device)
+    outcomes, _ = timed_outcomes(task, model, data, "Evaluating")
+    return scorer_of(task).metrics(outcomes)

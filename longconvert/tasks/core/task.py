@@ -1,0 +1,67 @@
+"""A task on a checkpoint, with the user's options. Its spec names the parts that do the work."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from typing import Any
+
+from ...checkpoints.checkpoint import Checkpoint, window_length
+from ...common.folders import PathLike
+from ...data.files import read_text
+from ...modeling.windowing.windows import Windower
+from .spec import TaskSpec
+
+
+@dataclass(frozen=True)
+class Windowing:
+    """How a model reads a document: in windows of `length` tokens or, with `truncate`, only the first of them."""
+
+    length: int
+    overlap: int | None = None
+    truncate: bool = False
+    merge: str | None = None  # How the windows' results are put together, where a task knows several ways.
+    is_baseline: bool = False  # Whether the model is the one that `evaluate` compares with.
+
+
+class Task:
+    """What the four parts of a task share. No part changes it."""
+
+    def __init__(self, spec: TaskSpec, checkpoint: Checkpoint, options: Any) -> None:
+        self.spec = spec
+        self.checkpoint = checkpoint
+        self.options = options
+        self.tokenizer = checkpoint.require_tokenizer()
+        self.max_length = window_length(checkpoint.config, options.max_length or spec.default_length(checkpoint))
+
+    @property
+    def windowing(self) -> Windowing:
+        """The one that the options ask for."""
+        return Windowing(self.max_length, getattr(self.options, "overlap", None))
+
+    def windower(self, windowing: Windowing | None = None) -> Windower:
+        windowing = windowing or self.windowing
+        return Windower(self.tokenizer, windowing.length, windowing.overlap, windowing.truncate)
+
+    @cached_property
+    def questions(self) -> list[str]:
+        """Those of `--question` and `--questions`, each once."""
+        given = getattr(self.options, "questions", None)
+        return texts_from(given, getattr(self.options, "questions_file", None), self.options.encoding, "question")
+
+
+def texts_from(given: str | Sequence[str] | None, file: PathLike | None, encoding: str | None, name: str) -> list[str]:
+    """The texts of a repeated flag and the lines of a file, each once."""
+    texts = [given] if isinstance(given, str) else list(given or [])
+    if file:
+        texts += [line for line in read_text(file, encoding).splitlines() if line.strip()]
+    texts = [text.strip() for text in texts]
+    if not all(texts):
+        raise ValueError(f"A {name} is empty.")
+    return list(dict.fromkeys(texts))
+
+
+def load_class(path: str) -> Any:
+    """Import a part that a spec names, such as `qa.scoring.QAScorer`."""
+    module, _, name = path.rpartition(".")
+    return getattr(import_module(f"longconvert.tasks.{module}"), name)

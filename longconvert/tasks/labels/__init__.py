@@ -1,0 +1,1 @@
+"""What classifiers and taggers share: a head with named labels."""

@@ -1,0 +1,1 @@
+"""Sentences and passages of a document: ranking them, skimming, and showing evidence."""
