@@ -24,7 +24,7 @@ from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTr
 from ..common.folders import PathLike
 from ..common.reports import command
 from ..families.table import family_of, find_family, is_converted
-from .adapters import base_model_of, holds_adapters, merge_adapters
+from .adapters import adapted_config, base_model_of, copy_side_files, holds_adapters, merge_adapters
 from .downloads import download
 
 WEIGHT_FILES = (
@@ -240,8 +240,15 @@ class Checkpoint:
         """A temporary checkpoint: some LoRA adapters, merged into their base model."""
         folder = Path(tempfile.mkdtemp(prefix="longconvert-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        base = Checkpoint(base_model_of(adapters), token=self.token)
+        config, auto_name = adapted_config(adapters, base.config)
+        tokens = config.vocab_size
+        config.vocab_size = base.config.vocab_size
+        model, info = base.load(auto_name, config=config, dtype=torch.float32, ignore_mismatched_sizes=True)
         with quiet():
-            merge_adapters(adapters, Checkpoint(base_model_of(adapters), token=self.token), folder)
+            model.resize_token_embeddings(tokens, mean_resizing=False)
+            merge_adapters(adapters, model, info["missing_keys"]).save_pretrained(folder)
+        copy_side_files(adapters, base.folder, folder)
         return folder
 
     def _damaged(self, file_name: str) -> OSError:
