@@ -1,6 +1,7 @@
 """The rule for every output: nothing is replaced unasked, and an input never."""
 
 import errno
+import os
 import shutil
 
 import pytest
@@ -61,3 +62,25 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         raise OSError(errno.ENOSPC, "No space left on device")
     assert list(tmp_path.iterdir()) == [path]
     assert path.read_text() == "old"
+
+
+def test_a_folder_that_cannot_be_written_is_refused_before_the_work(qa_model, tmp_path, cli, monkeypatch):
+    def open_unless_locked(path, *arguments, real=os.open, **keywords):  # Permissions do not bind root.
+        if str(path).startswith(str(tmp_path / "locked")):
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return real(path, *arguments, **keywords)
+
+    locked = tmp_path / "locked"
+    locked.mkdir()
+    (tmp_path / "a.txt").write_text("A text.")
+    monkeypatch.setattr(os, "open", open_unless_locked)
+    monkeypatch.delattr("longconvert.checkpoints.checkpoint.Checkpoint.load")
+    predict = ["predict", qa_model, tmp_path / "a.txt", "--question", "What?"]
+    for command in (
+        [*predict, "--report", locked / "review.xlsx"],
+        [*predict, "--report", locked / "new/review.html"],
+        [*predict, "--output", locked / "results.csv"],
+        ["convert", qa_model, locked / "long"],
+    ):
+        assert f"cannot be written in {locked} (Permission denied)" in cli(*command, status=1).err
+    assert "a.txt is a file" in cli(*predict, "--report", tmp_path / "a.txt/review.xlsx", status=1).err

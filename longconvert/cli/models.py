@@ -87,8 +87,8 @@ def push(
     repo_id: Annotated[
         str, Argument(metavar="REPO_ID", help="The repository, such as me/roberta-4096. A new one is private.")
     ],
-    public: Annotated[bool, Option("--public", help="Make a new repository public.")] = False,
-    private: Annotated[bool, Option("--private", help="Refuse a repository that exists and is public.")] = False,
+    public: Annotated[bool, Option("--public", help="Make a new repository public, or upload to one that is.")] = False,
+    private: Annotated[bool, Option("--private", help="The default: a public repository is refused.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace another model in the repository.")] = False,
     revision: Annotated[str | None, Option(help="The branch to commit to.")] = None,
     create_pr: Annotated[bool, Option("--create-pr", help="Open a pull request in the place of a commit.")] = False,

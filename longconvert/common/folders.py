@@ -9,6 +9,7 @@ Call a `check_` function before the work, and write inside `staged` or `staged_f
 import os
 import re
 import shutil
+import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -40,6 +41,8 @@ def check_output_file(output: PathLike, inputs: Iterable[PathLike] = (), *, over
             raise ValueError(f"{output} is also an input, which is never replaced; name another file to write.")
         if not overwrite:
             raise FileExistsError(f"{output} exists; name another file, or pass --overwrite to replace it.")
+    if path.is_file() or not path.exists():  # A pipe or a device is written in place.
+        _check_writable(path.resolve().parent, output)
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 
@@ -76,10 +79,19 @@ def resolve_output(output: PathLike, inputs: Iterable[PathLike]) -> Path:
         path = Path(name).expanduser()
         if path.exists() and path.resolve().is_relative_to(target):
             raise ValueError(f"{output} holds the input {name}, which is never replaced; choose another folder.")
-    nearest = next(path for path in (target, *target.parents) if path.exists())
-    if not nearest.is_dir():
-        raise NotADirectoryError(f"{nearest} is a file; the output must be a folder.")
+    _check_writable(target, output)
     return target
+
+
+def _check_writable(folder: Path, output: PathLike) -> None:
+    """Try to make a file in a folder or, if that does not exist yet, in the nearest one above it."""
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    if not nearest.is_dir():
+        raise NotADirectoryError(f"{output} cannot be written: {nearest} is a file, and must be a folder.")
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise PermissionError(f"{output} cannot be written in {nearest} ({error.strerror}); choose another.") from None
 
 
 @contextmanager

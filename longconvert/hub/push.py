@@ -49,8 +49,8 @@ def push(
     Args:
         model: The checkpoint's folder.
         repo_id: Such as `me/roberta-4096`. If it does not exist, it is made, and private.
-        public: Make a new repository public. One that exists keeps its visibility.
-        private: Refuse a repository that exists and is public.
+        public: Allow the model to be public: make a new repository public, or upload to one that is.
+        private: State the default: a new repository is private, and a public one is refused.
         overwrite: Replace another model in the repository. A new version of the same model needs no permission.
         revision: The branch to commit to, made if it does not exist.
         create_pr: Open a pull request.
@@ -76,7 +76,7 @@ def push(
 
     with hub_client(repo_id, token) as api:
         repository = read_repository(api, repo_id, revision)
-        _check_visibility(repository, private)
+        _check_visibility(repository, public)
         if not (overwrite or create_pr):
             config = read_json(folder / "config.json")
             _check_same_model(repository, config, card.data.get("base_model"), is_onnx(sizes))
@@ -105,12 +105,12 @@ def push(
     return report
 
 
-def check_access(repo_id: str, private: bool, revision: str | None, token: str | None) -> Repository:
+def check_access(repo_id: str, public: bool, revision: str | None, token: str | None) -> Repository:
     """Refuse a later push now, as far as that can be told without making anything, and return the repository."""
     validate_repo_id(repo_id)
     with hub_client(repo_id, token) as api:
         repository = read_repository(api, repo_id, revision)
-        _check_visibility(repository, private)
+        _check_visibility(repository, public)
         try:
             user = api.whoami()
         except HfHubHTTPError as error:
@@ -132,9 +132,9 @@ def _files_to_upload(checkpoint: Checkpoint) -> list[str]:
     return sorted({*model_files(checkpoint.folder), *present})
 
 
-def _check_visibility(repository: Repository, private: bool) -> None:
-    if private and not repository.private:
-        raise ValueError("it exists and is public, and --private was asked for; make it private on the Hub first")
+def _check_visibility(repository: Repository, public: bool) -> None:
+    if not (repository.private or public):
+        raise ValueError("it is public; pass --public to publish the model, or make the repository private first")
 
 
 def _check_same_model(repository: Repository, config: dict[str, Any], base_model: Any, as_onnx: bool) -> None:

@@ -18,7 +18,6 @@ logger = logging.getLogger("longconvert")
 class Upload:
     repository: Repository  # As it was before the run.
     public: bool
-    private: bool
     revision: str | None
     token: str | None
     every_save: bool
@@ -34,8 +33,7 @@ class Upload:
             )
 
     def send(self, folder: Path) -> PushReport:
-        repo_id = self.repository.repo_id
-        return push(folder, repo_id, public=self.public, private=self.private, revision=self.revision, token=self.token)
+        return push(folder, self.repository.repo_id, public=self.public, revision=self.revision, token=self.token)
 
     def send_checkpoint(self, folder: Path) -> None:
         try:
@@ -56,6 +54,7 @@ def plan_upload(given: dict[str, Any], output: Path, public: bool, token: str | 
     private = given.get("hub_private_repo")
     if public and private:
         raise ValueError("A repository is either --public or --hub-private-repo; give one of them.")
+    public = public or private is False
     revision = given.get("hub_revision")
-    repository = check_access(given.get("hub_model_id") or output.name, bool(private), revision, token)
-    return Upload(repository, public or private is False, bool(private), revision, token, strategy == "every_save")
+    repository = check_access(given.get("hub_model_id") or output.name, public, revision, token)
+    return Upload(repository, public, revision, token, strategy == "every_save")

@@ -58,10 +58,18 @@ def test_a_new_repository_is_private_unless_asked_and_the_output_says_which(hub,
     assert f"{hub.url}/me/model" in out
     assert "private" in out
     assert longconvert.push(mlm_model, "me/open", public=True).visibility == "public"
-    assert longconvert.push(mlm_model, "me/open").visibility == "public"
     assert longconvert.push(mlm_model, "me/model", public=True).visibility == "private"
     assert hub.private == {"me/model": True, "me/open": False}
     assert "is public" in cli("push", mlm_model, "me/open", "--private", status=1).err
+
+
+@pytest.mark.parametrize("flags", [[], ["--overwrite"], ["--create-pr"], ["--revision", "v2"]], ids=str)
+def test_a_public_repository_gets_nothing_without_the_flag(flags, hub, mlm_model, cli):
+    hub.repos["me/open"] = {}
+    hub.private["me/open"] = False
+    assert "pass --public" in cli("push", mlm_model, "me/open", *flags, status=1).err
+    assert (hub.repos["me/open"], hub.branches) == ({}, {"main"})
+    assert "which is public" in cli("push", mlm_model, "me/open", *flags, "--public").out
 
 
 def test_branches_pull_requests_and_dry_runs(hub, cli, mlm_model, monkeypatch):

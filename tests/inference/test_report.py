@@ -1,5 +1,9 @@
 """`predict --report`: the page and the workbook."""
 
+import errno
+import tempfile
+import zipfile
+
 import lxml.html
 import openpyxl
 import pytest
@@ -85,3 +89,17 @@ def test_predict_names_the_model_and_replaces_a_report_only_on_request(name, qa_
     assert is_earlier_report(tmp_path / name)
     with pytest.raises(FileExistsError, match="--overwrite"):
         longconvert.predict(qa_model, tmp_path, **options)
+
+
+@pytest.mark.parametrize("failure", ["no folder", "full disk"])
+def test_a_workbook_that_fails_leaves_no_text_behind(failure, tmp_path, monkeypatch):
+    def full_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    monkeypatch.setattr(zipfile.ZipFile, "write", full_disk)
+    with pytest.raises(OSError, match="Could not write the report"):
+        write(excel_report, tmp_path / ("gone/a.xlsx" if failure == "no folder" else "a.xlsx"))
+    assert not list(scratch.iterdir())

@@ -42,3 +42,12 @@ def test_a_new_run_of_the_same_model_replaces_the_earlier_one(hub, example_for, 
     for name in ("first", "second"):
         longconvert.train_classify(model, tmp_path / name, data, push_to_hub=True, hub_model_id="me/model", **QUICK)
     assert len(hub.commits) == 2
+
+
+def test_a_public_repository_is_refused_before_training(hub, qa_model, tmp_path):
+    hub.repos["me/tuned"] = {}
+    hub.private["me/tuned"] = False
+    with pytest.raises(ValueError, match="pass --public"):
+        longconvert.train_qa(qa_model, tmp_path / "tuned", tiny.qa_rows(2), push_to_hub=True, **QUICK)
+    assert not hub.commits
+    assert not (tmp_path / "tuned").exists()

@@ -1,11 +1,13 @@
 """The report as a workbook: the grid, the records that its cells link to, and the settings."""
 
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import xlsxwriter
+from xlsxwriter.exceptions import FileCreateError
 
 from ...data.cells import as_text
 from ...data.documents import Document
@@ -24,11 +26,17 @@ WIDE_COLUMNS = ("file", "question", "statement", "answer", "sentence", "candidat
 def excel_report(
     path: Path, grid: Grid, columns: Sequence[str], facts: dict[str, str]
 ) -> Iterator[Callable[[Document, list[Record]], None]]:
-    with xlsxwriter.Workbook(path, {"constant_memory": True, "nan_inf_to_errors": True}) as book:
-        book.set_properties({"author": "longconvert"})
-        workbook = _Workbook(book, grid, columns)
-        yield workbook.add
-        workbook.finish(facts)
+    """XlsxWriter keeps the rows in temporary files, and removes those only if all goes well. So they get a folder."""
+    with tempfile.TemporaryDirectory(prefix="longconvert-") as scratch:
+        settings = {"constant_memory": True, "nan_inf_to_errors": True, "tmpdir": scratch}
+        try:
+            with xlsxwriter.Workbook(path, settings) as book:
+                book.set_properties({"author": "longconvert"})
+                workbook = _Workbook(book, grid, columns)
+                yield workbook.add
+                workbook.finish(facts)
+        except FileCreateError as error:
+            raise OSError(f"Could not write the report: {error}") from error
 
 
 class _Workbook:

@@ -125,7 +125,7 @@ class TrainOptions(ModelOptions):
     early_stopping: int | None = option(
         None, "Stop after this many evaluations without a new best, and keep the best model.", least=1, metavar="N"
     )
-    public: bool = option(False, "With --push-to-hub, make a new repository public.")
+    public: bool = option(False, "With --push-to-hub, make a new repository public, or upload to one that is.")
 
 
 @dataclass(frozen=True, kw_only=True)
