@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import Field, asdict, dataclass, field, fields
 from typing import Any
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+DECODING_FACTS = ("answers", "min_score", "knows_yes_no", "questions")  # They came with format version 4.
 # What else the config keeps beside the settings.
 FACTS = (
     "format_version",
@@ -15,6 +16,7 @@ FACTS = (
     "knows_no_answer",
     "reread",
     "calibration",
+    *DECODING_FACTS,
 )
 TABLE_SETTINGS = ("positions", "cycle_rows", "cycle_fade", "cycle_contrast")  # How the position table was made.
 BY_LAYER = ("window", "dilation", "global_sharpness")  # These take one value, or one for each layer.
@@ -319,7 +321,8 @@ class Settings:
 def completed(saved: Mapping[str, Any]) -> dict[str, Any]:
     """A config's `longconvert` entry, checked, with every setting and the format version that they need."""
     settings = Settings.from_saved(saved)
-    return {**saved, **settings.to_dict(), "format_version": settings.format_version}
+    version = 4 if saved.keys() & DECODING_FACTS else settings.format_version
+    return {**saved, **settings.to_dict(), "format_version": version}
 
 
 def _as_lists(value: Any) -> Any:
