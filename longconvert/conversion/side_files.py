@@ -9,7 +9,7 @@ from ..checkpoints.checkpoint import LICENCE_FILES, TRAINED_ON_FILE, Checkpoint,
 from ..common.model_files import code_files
 from ..families.table import is_converted
 
-MODULE_FILES = ("modules.json", "config_sentence_transformers.json")
+MODEL_CONFIG = "config_sentence_transformers.json"
 LENGTH_LIMITS = ("max_seq_length", "model_max_length", "max_length", "document_length", "query_length")
 
 
@@ -56,7 +56,7 @@ def carry_over(source: Checkpoint, folder: Path, with_modules: bool = True, leng
     """Copy what a folder lacks of the source's side files. What training wrote there stays."""
     patterns = ["generation_config.json", TRAINED_ON_FILE, *LICENCE_FILES]
     if with_modules:
-        patterns += MODULE_FILES
+        patterns.append("modules.json")
     for pattern in patterns:
         for path in filter(Path.is_file, source.folder.glob(pattern)):
             _copy(path, folder / path.name)
@@ -66,21 +66,24 @@ def carry_over(source: Checkpoint, folder: Path, with_modules: bool = True, leng
         GenerationConfig.from_model_config(saved).to_json_file(folder / "generation_config.json")
     if not with_modules:
         return
-    for path in source.folder.glob("sentence_*_config.json"):
+    for path in (*source.folder.glob("sentence_*_config.json"), *source.folder.glob(MODEL_CONFIG)):
+        # PyLate keeps its limits in the model's config. It pads each query to its `query_length`, so that stays.
+        limits = ("document_length",) if path.name == MODEL_CONFIG else LENGTH_LIMITS
         if not (folder / path.name).exists():
-            write_json(folder / path.name, read_json(path) if length is None else _with_length(read_json(path), length))
+            config = read_json(path)
+            write_json(folder / path.name, config if length is None else _with_length(config, limits, length))
     if (folder / "modules.json").exists():
         for module in read_json(folder / "modules.json"):
             _copy_module(source.folder, folder, module.get("path", ""))
 
 
-def _with_length(config: dict[str, object], length: int) -> dict[str, object]:
+def _with_length(config: dict[str, object], limits: tuple[str, ...], length: int) -> dict[str, object]:
     """A sentence-transformers config, whose limits win over the tokenizer's, with each of them at `length`."""
     result = dict(config)
     for name, value in config.items():
         if isinstance(value, dict):
-            result[name] = _with_length(value, length)
-        elif name in LENGTH_LIMITS:
+            result[name] = _with_length(value, limits, length)
+        elif name in limits:
             result[name] = length
     return result
 

@@ -50,7 +50,7 @@ def task_named(name: str, checkpoint: "Checkpoint") -> TaskSpec:
 def predicting_task(checkpoint: "Checkpoint", given: Collection[str]) -> TaskSpec:
     """The task that `predict` means for a checkpoint, given the names of the options that the user set."""
     spec = task_of(checkpoint)
-    if spec not in (CLASSIFY, RERANK):
+    if not CLASSIFY.has_head(checkpoint):
         return spec
     if any(name in given for name in NLI_OPTIONS):
         return NLI

@@ -8,10 +8,12 @@ from pathlib import Path
 from accelerate.utils import wait_for_everyone
 
 from ..common.folders import PathLike, explaining_failed_writes, locked, move_into, resolve_output
+from ..tasks.core.caching import FeatureCache
 from .resuming import RUN_FILE
 
 LOCK_FILE = "_training_run.lock"
 STAGE = "_model.partial"
+FEATURES = "_features"
 
 
 class RunFolder:
@@ -19,6 +21,7 @@ class RunFolder:
         self.name = output
         self.path = resolve_output(output, inputs)
         self.resume = resume
+        self.feature_cache = FeatureCache(self.path / FEATURES)
         self._check_contents()
 
     @property
@@ -54,7 +57,7 @@ class RunFolder:
                 shutil.rmtree(stage, ignore_errors=True)
 
     def _check_contents(self) -> None:
-        names = {path.name for path in self.path.glob("*")} - {LOCK_FILE}
+        names = {path.name for path in self.path.glob("*")} - {LOCK_FILE, FEATURES}
         if names <= {RUN_FILE} or (RUN_FILE in names and self.resume):
             return
         remedy = "pass --resume to continue its run" if RUN_FILE in names else "it holds no run to resume"

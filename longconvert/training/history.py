@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from transformers import TrainerCallback
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from ..common.folders import staged_file
 
@@ -15,18 +15,18 @@ SPEEDS = ("runtime", "per_second", "_time")  # How the names of Trainer's timing
 History = list[dict[str, Any]]
 
 
-class CompleteLog(TrainerCallback):
+class CompleteHistory(TrainerCallback):
     """Logs the loss before every save and at the end, so that no step is left out, and dates each entry."""
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         self.began = time.perf_counter() - seconds_in(state.log_history)
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         control.should_log |= control.should_save or control.should_training_stop
 
     on_epoch_end = on_step_end
 
-    def on_log(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         state.log_history[-1]["seconds"] = time.perf_counter() - self.began
 
 

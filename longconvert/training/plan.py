@@ -45,7 +45,7 @@ class Plan:
         self.options: TrainOptions = take("train", TrainOptions, self.given)
         source = Checkpoint(model, self.options.revision, self.token)
         spec = task_named(task_name, source)
-        self.task = Task(spec, source, take("train", spec.options, self.given))
+        self.task = Task(spec, source, take("train", spec.options, self.given), self.folder.feature_cache)
         self.recipe = recipe_of(self.task)
         self.only_positions = getattr(self.task.options, "only_positions", False)
         if self.options.early_stopping:

@@ -90,15 +90,11 @@ class RunRecord:
 def latest_checkpoint(folder: Path) -> Path | None:
     """The last checkpoint in a run's folder whose files are all whole."""
     numbered = [path for path in folder.glob("checkpoint-*") if path.name.removeprefix("checkpoint-").isdigit()]
-    for checkpoint in sorted(numbered, key=step_of, reverse=True):
+    for checkpoint in sorted(numbered, key=lambda path: int(path.name.removeprefix("checkpoint-")), reverse=True):
         if is_whole(checkpoint):
             return checkpoint
         logger.warning("%s is incomplete or damaged, and is passed over.", checkpoint)
     return None
-
-
-def step_of(checkpoint: Path) -> int:
-    return int(checkpoint.name.removeprefix("checkpoint-"))
 
 
 def is_whole(checkpoint: Path) -> bool:
@@ -129,11 +125,11 @@ def _opens(path: Path) -> bool:
     return path.stat().st_size > 0
 
 
-def _describe(name: str, earlier_value: Any) -> str:
+def _describe(name: str, earlier_value: object) -> str:
     return DESCRIPTIONS.get(name) or f"--{name.replace('_', '-')}, which was {json.dumps(earlier_value)}"
 
 
-def _is_plain(name: str, value: Any) -> bool:
+def _is_plain(name: str, value: object) -> bool:
     """Whether a keyword is a setting or a path, and neither data in memory nor an object."""
     if isinstance(value, dict):
         return name != "eval_data" and all(_is_plain(name, item) for item in value.values())
@@ -145,7 +141,7 @@ def _is_plain(name: str, value: Any) -> bool:
 def _as_json(values: dict[str, Any]) -> dict[str, Any]:
     """The values as they will be read back. Of an object, only the name of its type is kept."""
 
-    def encode(value: Any) -> str:
+    def encode(value: object) -> str:
         return os.fspath(value) if isinstance(value, os.PathLike) else type(value).__name__
 
     return json.loads(json.dumps(values, default=encode))

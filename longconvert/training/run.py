@@ -6,25 +6,26 @@ from pathlib import Path
 from typing import Any
 
 from accelerate.utils import patch_environment, wait_for_everyone
-from transformers import TrainingArguments, set_seed
+from transformers import Trainer, TrainingArguments, set_seed
 
 from ..checkpoints.checkpoint import Checkpoint
 from ..common.folders import PathLike
 from ..common.reports import Report
+from ..data.records import Source
 from ..hub.cards import write_training_card
 from ..tasks.core.caching import dataset_digest
 from ..tasks.core.lengths import document_lengths
-from ..tasks.core.predicting import transformer_in, with_transformer
-from ..tasks.core.reader import reader_of
+from ..tasks.core.predicting import Model, transformer_in, with_transformer
+from ..tasks.core.reader import TaskData, reader_of
 from ..tasks.core.recipe import Prepared
 from ..tasks.core.scoring import evaluate_checkpoint
 from ..tasks.core.task import Task
 from . import history
+from .data import TrainingData, read_training_data
 from .parameters import GlobalCopies, embed_added_tokens, train_only_new_positions, with_lora
 from .plan import Plan
 from .resuming import RunRecord, is_whole, latest_checkpoint, require_optimizer_state
 from .saving import CompleteCheckpoints, save_model
-from .splitting import TrainingData, read_training_data
 from .stopping import SaveOnSigterm, StopInTime
 from .trainer import with_checks
 
@@ -56,7 +57,9 @@ class TrainingReport(Report):
     push: dict[str, Any] | None = None
 
 
-def train(task_name: str, model: PathLike, output: PathLike, source: Any, keywords: dict[str, Any]) -> TrainingReport:
+def train(
+    task_name: str, model: PathLike, output: PathLike, source: Source, keywords: dict[str, Any]
+) -> TrainingReport:
     """Train `model` on the data in `source`. `keywords` are the options and the TrainingArguments, as given."""
     plan = Plan(task_name, model, output, keywords)
     data = read_training_data(plan, source)
@@ -74,6 +77,9 @@ def train(task_name: str, model: PathLike, output: PathLike, source: Any, keywor
         else:
             report = TrainingReport(**finished)
             report.output = str(output)
+        wait_for_everyone()
+        if arguments.should_save:
+            plan.folder.feature_cache.clear()
 
     if plan.upload and arguments.process_index == 0:
         report.push = plan.upload.send(plan.folder.path)
@@ -88,6 +94,8 @@ def _settings(plan: Plan, prepared: Prepared, arguments: TrainingArguments) -> d
     settings["model"] = plan.task.checkpoint.digest()
     settings["features"] = dataset_digest(prepared.trainer_keywords["train_dataset"])
     settings["batch_size"] = _batch_size(arguments)
+    if not plan.given.keys() & {"bf16", "fp16"}:  # Then the precision is the device's, which may change.
+        del settings["bf16"], settings["fp16"]
     if arguments.load_best_model_at_end and "eval_dataset" in prepared.trainer_keywords:
         settings["evaluation_features"] = dataset_digest(prepared.trainer_keywords["eval_dataset"])
     return settings
@@ -131,6 +139,7 @@ def _run(
     model = _trainable_model(plan, prepared)
     if arguments.should_save:
         record.write(plan.folder.path)
+        plan.folder.feature_cache.save()
 
     sigterm = SaveOnSigterm()
     keywords = dict(prepared.trainer_keywords)
@@ -139,7 +148,7 @@ def _run(
         *plan.callbacks,
         StopInTime(plan.options.early_stopping),
         sigterm,
-        history.CompleteLog(),  # After all that may ask for a save or a stop.
+        history.CompleteHistory(),  # After all that may ask for a save or a stop.
         CompleteCheckpoints(plan, data),
     ]
     trainer_class = with_checks(plan.recipe.trainer_class)
@@ -159,7 +168,7 @@ def _run(
     return report
 
 
-def _trainable_model(plan: Plan, prepared: Prepared) -> Any:
+def _trainable_model(plan: Plan, prepared: Prepared) -> Model:
     """The model with embeddings for all its tokens, and with only those parameters trainable that the run trains."""
     source = plan.task.checkpoint
     source.require_finite(prepared.model.state_dict())
@@ -183,7 +192,7 @@ def _trainable_model(plan: Plan, prepared: Prepared) -> Any:
     return with_transformer(prepared.model, adapted)
 
 
-def _report(plan: Plan, data: TrainingData, trainer: Any) -> TrainingReport:
+def _report(plan: Plan, data: TrainingData, trainer: Trainer) -> TrainingReport:
     state = trainer.state
     kept_step = state.global_step
     if trainer.args.load_best_model_at_end and state.best_model_checkpoint:
@@ -207,7 +216,7 @@ def _report(plan: Plan, data: TrainingData, trainer: Any) -> TrainingReport:
     )
 
 
-def _final_metrics(plan: Plan, held_out: Any, trainer: Any, kept_step: int) -> dict[str, Any]:
+def _final_metrics(plan: Plan, held_out: TaskData, trainer: Trainer, kept_step: int) -> dict[str, Any]:
     """What `evaluate` gives for the saved model, and the Trainer's loss if it has measured that."""
     logged = history.evaluations(trainer.state.log_history).get(kept_step, {})
     if not plan.task.spec.evaluate_help:

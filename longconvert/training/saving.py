@@ -4,15 +4,15 @@ import copy
 from pathlib import Path
 from typing import Any
 
-from transformers import TrainerCallback
+from transformers import PreTrainedModel, Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from ..checkpoints.adapters import MERGED_CONFIG
 from ..conversion.side_files import carry_over
-from ..tasks.core.predicting import transformer_in
+from ..tasks.core.predicting import Model, transformer_in
 from ..tasks.core.trained_on import write_record
 from ..tasks.table import task_of
+from .data import TrainingData
 from .plan import Plan
-from .splitting import TrainingData
 
 
 class CompleteCheckpoints(TrainerCallback):
@@ -22,7 +22,9 @@ class CompleteCheckpoints(TrainerCallback):
         self.plan = plan
         self.data = data
 
-    def on_save(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
+    def on_save(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, model: Model, **_: Any
+    ) -> None:
         if not args.should_save:
             return
         folder = Path(args.output_dir, f"checkpoint-{state.global_step}")
@@ -33,7 +35,7 @@ class CompleteCheckpoints(TrainerCallback):
             self.plan.upload.send_checkpoint(folder)
 
 
-def save_model(plan: Plan, data: TrainingData, trainer: Any) -> None:
+def save_model(plan: Plan, data: TrainingData, trainer: Trainer) -> None:
     # A training step clears this too, but a run that is resumed from its last checkpoint takes none.
     getattr(transformer_in(trainer.model).config, "longconvert", {}).pop("needs_training", None)
     plan.recipe.finish(trainer.model)
@@ -53,7 +55,7 @@ def _add_side_files(plan: Plan, data: TrainingData, folder: Path) -> None:
     (folder / "README.md").unlink(missing_ok=True)
 
 
-def _save_merged_config(model: Any, folder: Path) -> None:
+def _save_merged_config(model: PreTrainedModel, folder: Path) -> None:
     config = copy.deepcopy(model.config)
     config.architectures = [type(model).__name__]
     config.to_json_file(folder / MERGED_CONFIG)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from accelerate.utils import reduce
-from transformers import TrainerCallback
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from .history import evaluations
 
@@ -23,21 +23,21 @@ class NothingLeft(Exception):
 class StopInTime(TrainerCallback):
     """Ends a run after `patience` evaluations without a new best.
 
-    It decides from the log alone, so a resumed run decides as an unbroken one. Resumed from its last checkpoint, any
-    run is kept from the further step that Trainer would take.
+    It counts them in the log, so a resumed run stops where an unbroken one does; `EarlyStoppingCallback` counts anew.
+    It also keeps a run that is resumed from its last checkpoint from the further step that Trainer would take.
     """
 
     def __init__(self, patience: int | None) -> None:
         self.patience = patience
 
-    def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_evaluate(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         control.should_training_stop |= self._is_out_of_patience(args, state)
 
-    def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_epoch_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         if state.global_step >= state.max_steps or self._is_out_of_patience(args, state):
             raise NothingLeft
 
-    def _is_out_of_patience(self, args: Any, state: Any) -> bool:
+    def _is_out_of_patience(self, args: TrainingArguments, state: TrainerState) -> bool:
         if self.patience is None:
             return False
         metric = args.metric_for_best_model.removeprefix("eval_")
@@ -49,7 +49,10 @@ class StopInTime(TrainerCallback):
 
 
 class SaveOnSigterm(TrainerCallback):
-    """Finishes the step in which SIGTERM arrives, saves a checkpoint, and exits. Schedulers warn a job with it."""
+    """Finishes the step in which SIGTERM arrives, saves a checkpoint, and exits. Schedulers warn a job with it.
+
+    Trainer's `enable_jit_checkpoint` stops each process at its own moment, and then ends as if the run were complete.
+    """
 
     def __init__(self) -> None:
         self.received = False
@@ -69,16 +72,16 @@ class SaveOnSigterm(TrainerCallback):
     def _receive(self, *_: Any) -> None:
         self.received = True
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         # The signal reaches each process at another moment, and all must stop at one step.
         count = reduce(torch.tensor(float(self.received), device=args.device), "sum")
         self.is_stopping = bool(count)
         control.should_save |= self.is_stopping
 
-    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_epoch_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         control.should_save |= self.is_stopping  # Again, with the epoch's evaluation.
 
-    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_step_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         if self.is_stopping:
             logger.warning("Stopped by SIGTERM, with step %d saved. Pass --resume to go on.", state.global_step)
             raise SystemExit(128 + signal.SIGTERM)

@@ -6,19 +6,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import Trainer
 
 from .stopping import NothingLeft
 
 logger = logging.getLogger("longconvert")
 
 
-class TrainerChecks:
-    """A mixin for a Trainer class. It stops a run that diverges, and evaluates every example in order."""
+class CheckedTrainer(Trainer):
+    """Stops a run that diverges, and evaluates every example in order. `with_checks` joins it to a task's class."""
 
-    args: Any
-    state: Any
-
-    def __init__(self: Any, **keywords: Any) -> None:
+    def __init__(self, **keywords: Any) -> None:
         super().__init__(**keywords)
         if self.args.n_gpu > 1 and (self.args.bf16 or self.args.fp16):
             logger.warning(
@@ -27,7 +25,7 @@ class TrainerChecks:
                 self.args.n_gpu,
             )
 
-    def train_to_the_end(self: Any, checkpoint: str | None) -> None:
+    def train_to_the_end(self, checkpoint: str | None) -> None:
         """Train, from a checkpoint if one is given, and end with the weights to keep."""
         try:
             self.train(resume_from_checkpoint=checkpoint)
@@ -39,14 +37,14 @@ class TrainerChecks:
         self._check_last_step()
 
     def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
-        loss = super().training_step(*args, **kwargs)  # type: ignore[misc]
+        loss = super().training_step(*args, **kwargs)
         self._require_finite(float(loss))
         return loss
 
     def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
         # A data loader draws a seed. A run that is resumed does not evaluate again, and must draw the same dropout.
         with torch.random.fork_rng(devices=[]):
-            metrics = super().evaluate(*args, **kwargs)  # type: ignore[misc]
+            metrics = super().evaluate(*args, **kwargs)
         self._require_finite(metrics.get("eval_loss", 0.0))
         return metrics
 
@@ -57,12 +55,17 @@ class TrainerChecks:
         self.args.train_sampling_strategy = "random"
         self.args.dataloader_drop_last = False
         try:
-            return super().get_eval_dataloader(*args, **kwargs)  # type: ignore[misc]
+            return super().get_eval_dataloader(*args, **kwargs)
         finally:
             self.args.train_sampling_strategy = sampling_strategy
             self.args.dataloader_drop_last = drop_last
 
-    def _check_last_step(self: Any) -> None:
+    def _load_scaler(self, checkpoint: str | None) -> None:
+        """A run that began in float16 can go on in a precision that needs no gradient scaler."""
+        if self.accelerator.scaler is not None:
+            super()._load_scaler(checkpoint)
+
+    def _check_last_step(self) -> None:
         """No later training step shows whether the last one left a model that still works."""
         model = self.model_wrapped.eval()
         batch = next(iter(self.get_train_dataloader()))
@@ -81,5 +84,5 @@ class TrainerChecks:
         )
 
 
-def with_checks(trainer_class: type) -> Any:
-    return type(trainer_class.__name__, (TrainerChecks, trainer_class), {})
+def with_checks(trainer_class: type[Trainer]) -> type[CheckedTrainer]:
+    return type(trainer_class.__name__, (CheckedTrainer, trainer_class), {})

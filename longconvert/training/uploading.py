@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from transformers import PreTrainedModel
+
 from ..checkpoints.checkpoint import Checkpoint
 from ..hub.cards import CONFIG_KEY
 from ..hub.push import PushReport, check_access, push
@@ -22,7 +24,7 @@ class Upload:
     token: str | None
     every_save: bool
 
-    def check_same_model(self, model: Any, source: Checkpoint) -> None:
+    def check_same_model(self, model: PreTrainedModel, source: Checkpoint) -> None:
         """Refuse, before it is trained, a model that would replace another."""
         config = json.loads(model.config.to_json_string()) | {"architectures": [type(model).__name__]}
         base_model = source.hub_id or config.get(CONFIG_KEY, {}).get("base_model")

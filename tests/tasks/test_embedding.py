@@ -1,5 +1,6 @@
 """Embedding, late chunking and reranking."""
 
+import json
 import random
 
 import examples
@@ -242,3 +243,55 @@ def test_an_encoder_decoder_without_a_head_embeds_with_its_long_encoder(family, 
     expected = tiny.auto("").from_pretrained(folder).encoder(**inputs).last_hidden_state[0].mean(0)
     (record,) = longconvert.predict(folder, tmp_path / "a.txt").records
     close(torch.tensor(record["embedding"]), expected.detach())
+
+
+@pytest.mark.parametrize(("family", "pooling"), [("modernbert", "cls"), ("bert", "mean")])
+def test_a_cross_encoder_whose_head_is_in_its_modules_ranks_with_that_head(family, pooling, tmp_path):
+    parts = [modules.Transformer(str(tiny.save(tiny.source(family), tmp_path / "base"))), modules.Pooling(32, pooling)]
+    parts += [modules.Dense(32, 32), modules.Dense(32, 1, activation_function=None, module_output_name="scores")]
+    library.CrossEncoder(modules=parts).save(str(tmp_path / "source"))
+    longconvert.convert(tmp_path / "source", tmp_path / "long", max_length=128, window=16)
+    assert "CrossEncoder" in tiny.snippet(tmp_path / "long")
+    for name, words in (("source", 6), ("long", 45)):
+        texts = [tiny.text(words, seed) for seed in range(3)]
+        inputs = tiny.write_lines(tmp_path / "inputs.jsonl", [{"text": text} for text in texts])
+        model = library.CrossEncoder(str(tmp_path / name))
+        expected = model.predict([("river", text) for text in texts], convert_to_tensor=True)
+        records = longconvert.predict(tmp_path / name, inputs, questions="river").records
+        close(torch.tensor([record["score"] for record in records]), expected, 1e-5)
+    assert (
+        longconvert.evaluate_embed(tmp_path / "long", examples.searches(3), baseline=tmp_path / "source").queries == 3
+    )
+    with pytest.raises(ValueError, match="--question"):
+        longconvert.predict(tmp_path / "long", inputs)
+
+
+@pytest.mark.parametrize("expands", [False, True])
+def test_a_pylate_colbert_reads_the_new_length_and_is_not_taken_for_an_embedder(expands, tmp_path):
+    encoder = modules.Transformer(str(tiny.save(tiny.source("bert"), tmp_path / "base")))
+    dense = modules.Dense(32, 8, module_input_name="token_embeddings")
+    library.SentenceTransformer(modules=[encoder, dense]).save(str(tmp_path / "source"))
+    saved = {"model_type": "ColBERT", "document_length": 20, "query_length": 9, "skiplist_words": []}
+    saved |= {"do_query_expansion": expands, "attend_to_expansion_tokens": True}
+    (tmp_path / "source/config_sentence_transformers.json").write_text(json.dumps(saved))
+    longconvert.convert(tmp_path / "source", tmp_path / "long", max_length=128)
+    source, long = (library.MultiVectorEncoder(str(tmp_path / name)) for name in ("source", "long"))
+    assert [len(model.encode_document(tiny.text(300))) for model in (source, long)] == [20, 128]
+    close(long.encode_query("river hill"), source.encode_query("river hill"))
+    with pytest.raises(ValueError, match="is a ColBERT"):
+        longconvert.evaluate_embed(tmp_path / "long", examples.searches(2))
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [("embedder", {}), ("classifier", {}), ("reranker", {"questions": "river"}), ("qa_model", {"questions": "where?"})],
+)
+def test_a_document_that_is_mostly_unknown_tokens_gets_an_error(kind, options, request, tmp_path):
+    model = request.getfixturevalue(kind)
+    texts = ["แมวนอนอยู่บนเสื่อ 2024, ราคาหุ้น 15.", "Река течёт на север", "the river hill Река"]
+    inputs = tiny.write_lines(tmp_path / "inputs.jsonl", [{"text": text} for text in texts])
+    report = longconvert.predict(model, inputs, **options)
+    assert ["mostly unknown" in record.get("error", "") for record in report.records] == [True, True, False]
+    if kind != "classifier":
+        with pytest.raises(ValueError, match=r"The question .* is mostly unknown"):
+            longconvert.predict(model, inputs, questions=texts[1])

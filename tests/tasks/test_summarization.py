@@ -99,3 +99,12 @@ def test_a_longer_document_is_read_whole(tuned, tmp_path, monkeypatch):
 def test_an_encoder_is_refused(mlm_model):
     with pytest.raises(ValueError, match="no encoder-decoder"):
         longconvert.evaluate_summarize(mlm_model, examples.summaries())
+
+
+@pytest.mark.parametrize(("summary", "count", "first"), [("p < 0.05", 1, "<"), ("river Łukasz {a}", 3, "Ł")])
+def test_training_counts_the_characters_that_the_summaries_lose(summary, count, first, tmp_path, caplog):
+    model = tiny.save(tiny.source("t5", "Seq2SeqLM"), tmp_path / "t5", "sentencepiece")
+    rows = [{"text": "river hill", "summary": text} for text in ("the stone", summary)]
+    report = longconvert.train_summarize(model, tmp_path / "tuned", rows, **examples.QUICK | {"max_steps": 1})
+    assert report.notes["summary_characters_lost"] == {"count": count, "example": f"'{first}' in summary 2"}
+    assert f"lose {count} characters" in caplog.text

@@ -2,6 +2,7 @@
 
 import json
 import random
+import unicodedata
 
 import examples
 import pytest
@@ -97,3 +98,43 @@ def test_words_are_found_alike_under_every_tokenizer(kind):
     text = "xyz, river 东京 (a1)"
     words = words_of(Windower(tiny.tokenizer(kind), 64).tokenize(text))
     assert [text[start:end] for start, end, _ in words] == ["xyz", ",", "river", "东", "京", "(", "a1", ")"]
+
+
+@pytest.fixture(scope="module")
+def all_places(tmp_path_factory):
+    """A tagger to which every word is inside a PLACE."""
+    model = tiny.source("roberta", "TokenClassification", id2label=dict(enumerate(TAGS)))
+    model.classifier.bias.data[TAGS.index("I-PLACE")] = 100
+    return tiny.save(model, tmp_path_factory.mktemp("all_places"))
+
+
+def test_no_entity_crosses_a_paragraph_or_a_cell(all_places, tmp_path):
+    cases = {
+        "Nokia\n\nAirbus": ["Nokia", "Airbus"],
+        "Nokia\r\n \r\nAirbus Group": ["Nokia", "Airbus Group"],
+        "Nokia\tAirbus\nNew York\t\tOslo\nTotal": ["Nokia", "Airbus", "New York", "Oslo", "Total"],
+        "\tNew\nYork\fOslo": ["New\nYork", "Oslo"],
+    }
+    inputs = tiny.write_lines(tmp_path / "texts.jsonl", [{"text": text} for text in cases])
+    records = longconvert.predict(all_places, inputs).records
+    assert [[found["text"] for found in records if found["row"] == row] for row in (1, 2, 3, 4)] == list(cases.values())
+
+
+@pytest.mark.parametrize("task", ["tag", "qa"])
+def test_combining_accents_are_read_as_the_composed_letters(task, tmp_path):
+    head = {"tag": "TokenClassification", "qa": "QuestionAnswering"}[task]
+    model = tiny.save(
+        tiny.source("roberta", head, id2label=dict(enumerate(TAGS[: 5 if task == "tag" else 2]))), tmp_path / "model"
+    )
+    composed = "Müller of Zürich\r\ncafé Nguyễn 서울 river"
+    decomposed = unicodedata.normalize("NFD", composed)
+    found = []
+    for text in (composed, decomposed):
+        (tmp_path / "a.txt").write_bytes(text.encode())
+        options = {"questions": text.split()[0], "top_k": 5} if task == "qa" else {}
+        records = longconvert.predict(model, tmp_path / "a.txt", **options).records
+        spans = [span for record in records for span in (record, *record.get("candidates", []))]
+        assert all(text[span["start"] : span["end"]] == span.get("text", span.get("answer")) for span in spans)
+        found.append([(text[span["start"] : span["end"]], span["score"]) for span in spans])
+    assert len(found[0]) > 1
+    assert found[1] == [(unicodedata.normalize("NFD", text), score) for text, score in found[0]]

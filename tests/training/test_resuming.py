@@ -99,7 +99,7 @@ def test_sigterm_saves_its_step_and_the_resumed_run_says_where_it_starts(step, t
 
 
 def test_a_run_resumes_only_as_it_was_begun_or_for_longer(train, example_for, tmp_path):
-    train("tuned", lora=True, **QUICK)
+    train("tuned", lora=True, bf16=False, **QUICK)
     narrower = tiny.checkpoint(tmp_path / "narrower", "bert", "MaskedLM", window=8)
     for changes, message in (
         ({"model": narrower}, "model or settings"),
@@ -110,6 +110,7 @@ def test_a_run_resumes_only_as_it_was_begun_or_for_longer(train, example_for, tm
         ({"adam_beta2": 0.9}, "--adam-beta2"),
         ({"class_weights": True}, "--class-weights"),
         ({"max_steps": 1}, "--max-steps"),
+        ({"bf16": True}, "--bf16, which was false"),
     ):
         with pytest.raises(ValueError, match=message):
             train("tuned", resume=True, **changes)
@@ -117,6 +118,16 @@ def test_a_run_resumes_only_as_it_was_begun_or_for_longer(train, example_for, tm
         train("other", model=narrower, resume_from_checkpoint=str(tmp_path / "tuned/checkpoint-2"))
     moved = shutil.copytree(example_for("classify")[0], tmp_path / "moved")
     assert train("tuned", model=moved, resume=True, max_steps=3, logging_steps=1).steps == 3
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_a_run_resumes_on_a_device_that_defaults_to_another_precision(precision, train, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("longconvert.training.arguments._device_defaults", lambda _: {"use_cpu": True, precision: True})
+        train("tuned", **QUICK | {"max_steps": 1})
+    if precision == "fp16":  # As a GPU leaves it.
+        torch.save(torch.amp.GradScaler("cpu").state_dict(), tmp_path / "tuned/checkpoint-1/scaler.pt")
+    assert train("tuned", resume=True, max_steps=2).steps == 2
 
 
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(train, tmp_path, caplog):

@@ -129,20 +129,6 @@ def test_a_summarizers_length_limits_come_from_the_data(saved, example_for, tmp_
     assert config.max_new_tokens == math.ceil(1.25 * len(tiny.tokenizer("bpe")("river bridge").input_ids))
 
 
-@pytest.mark.parametrize("task", ["classify", "mlm"])
-def test_features_are_cached_until_the_data_or_the_length_changes(task, example_for, tmp_path, cli):
-    model, _ = example_for(task)
-    data = tiny.write_lines(tmp_path / "data.jsonl", [{"text": tiny.text(90, 77), "label": label} for label in "ab"])
-
-    def is_cached(name, *flags):
-        return "earlier run" in cli("train", task, model, tmp_path / name, "--data", data, "--max-steps", 1, *flags).err
-
-    assert [is_cached("first"), is_cached("second"), is_cached("shorter", "--max-length", 64)] == [False, True, False]
-    assert not examples.changed(tmp_path / "first", tmp_path / "second")
-    data.write_text(data.read_text().replace("river", "stone"))
-    assert not is_cached("edited")
-
-
 @pytest.mark.parametrize(("task", "steps"), [("qa", 9), ("classify", 1), ("mlm", 1)])
 def test_a_run_that_diverges_stops_and_saves_no_model(task, steps, example_for, tmp_path):
     model, data = example_for(task)

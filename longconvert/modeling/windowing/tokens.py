@@ -1,6 +1,7 @@
 """A text's tokens, with the characters that each stands for."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -70,19 +71,36 @@ def tokenize(tokenizer: PreTrainedTokenizerBase, text: str, leading_space: str =
 
 def _tokenize_block(tokenizer: PreTrainedTokenizerBase, block: str) -> tuple[np.ndarray, np.ndarray]:
     """The tokens' ids, and their (tokens, 2) ranges of characters. The model reads all line ends as plain ones."""
-    cleaned = block.replace("\r\n", "\n").replace("\r", "\n")
+    composed, offsets = compose_accents(block)
+    cleaned = composed.replace("\r\n", "\n").replace("\r", "\n")
     cleaned = LONE_SURROGATE.sub("\ufffd", cleaned)
     # A separator or a padding token that is spelt out in the user's text stays text.
     encoding = tokenizer(
         cleaned, add_special_tokens=False, return_offsets_mapping=True, split_special_tokens=True, verbose=False
     )
     spans = [_without_white_space(cleaned, start, end) for start, end in encoding.offset_mapping]
-    cleaned_spans = np.array(spans, dtype=np.int32).reshape(-1, 2)
-
     # Each Windows line end lost a character, which moved all that follows it.
-    shortened_at = [match.start() - count for count, match in enumerate(re.finditer("\r\n", block))]
-    lost = np.searchsorted(shortened_at, cleaned_spans).astype(np.int32)
-    return np.array(encoding.input_ids, dtype=np.int32), cleaned_spans + lost
+    offsets = np.delete(offsets, [match.start() + 1 for match in re.finditer("\r\n", composed)])
+    return np.array(encoding.input_ids, dtype=np.int32), offsets[np.array(spans, dtype=np.int32).reshape(-1, 2)]
+
+
+def compose_accents(text: str) -> tuple[str, np.ndarray]:
+    """The text with each letter and its combining accents as one character, which is how models know them.
+
+    The array has the offset in `text` of each character of the result, and of its end.
+    """
+    if unicodedata.is_normalized("NFC", text):
+        return text, np.arange(len(text) + 1, dtype=np.int32)
+    characters = [text[0]]
+    offsets = [0]
+    for offset, character in enumerate(text[1:], 1):
+        composed = unicodedata.normalize("NFC", characters[-1] + character)
+        if len(composed) == 1:
+            characters[-1] = composed
+        else:
+            characters.append(character)
+            offsets.append(offset)
+    return "".join(characters), np.array([*offsets, len(text)], dtype=np.int32)
 
 
 def _without_white_space(text: str, start: int, end: int) -> tuple[int, int]:

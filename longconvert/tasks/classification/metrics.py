@@ -5,21 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ..core.outcomes import EvaluationReport, Outcome, by_tokens, mean
+from ..core.outcomes import Outcome, by_tokens, mean
 from ..labels.heads import class_scores, precision_recall_f1
-
-
-class ClassificationReport(EvaluationReport):
-    """`f1` is the mean over classes. With several labels, `accuracy` counts the documents that are wholly right."""
-
-    examples: int
-    accuracy: float | None = None
-    f1: float | None = None
-    micro_f1: float | None = None
-    mse: float | None = None
-    pearson: float | None = None
-    by_class: list[dict[str, Any]] | None = None
-    by_length: list[dict[str, Any]]
 
 
 def summarize(outcomes: Sequence[Outcome], labels: Sequence[str] | None) -> dict[str, Any]:

@@ -1,71 +1,16 @@
 """Giving a document, or a pair of texts, one label, several labels or a number."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
 
-import torch
-from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import PreTrainedModel
 
 from ...data.documents import Document
 from ...modeling.windowing.tokens import Tokens, TooLongError
 from ...modeling.windowing.windows import RepeatedText, Window, Windower
-from ..core.predicting import Predictor, Record
+from ..core.predicting import Record
 from ..core.spec import is_reranker
-from ..core.task import Task
-from ..labels.heads import WindowLogits, ensure_padding_token, labels_of, require_head, window_logits
-
-PROBLEM_TYPES = {
-    "single": "single_label_classification",
-    "multi": "multi_label_classification",
-    "regression": "regression",
-}
-
-
-@dataclass(frozen=True)
-class Classes:
-    """What a classifier's outputs mean."""
-
-    labels: list[str]  # In the order of the outputs.
-    problem: str  # A key of PROBLEM_TYPES.
-
-    def record(self, windows: WindowLogits) -> Record:
-        """One of several labels holds if it does in any window. Otherwise windows count by their length."""
-        logits = torch.stack([logits for _, logits in windows]).float()
-        sizes = torch.tensor([max(window["size"], 1) for window, _ in windows]).float()
-        label: Any
-        if self.problem == "multi":
-            scores = logits.amax(0).sigmoid()
-            label = [name for name, score in zip(self.labels, scores, strict=True) if score > 0.5]
-        elif self.problem == "single":
-            scores = (sizes @ logits / sizes.sum()).softmax(0)
-            label = self.labels[int(scores.argmax())]
-        else:
-            scores = sizes @ logits / sizes.sum()
-            label = float(scores[0])
-        by_label = dict(zip(self.labels, scores.tolist(), strict=True))
-        return {"label": label, "score": float(scores.max()), "scores": by_label}
-
-
-def classes_of(task: Task) -> Classes:
-    """Those of the checkpoint's head. The option `problem` overrules its config, which often does not say."""
-    config = task.checkpoint.config
-    labels = labels_of(config)
-    saved = "regression" if len(labels) == 1 else "single"
-    for name, problem_type in PROBLEM_TYPES.items():
-        if config.problem_type == problem_type:
-            saved = name
-    problem = task.options.problem or saved
-    fits = {"single": len(labels) > 1, "multi": True, "regression": len(labels) == 1}
-    if problem != saved and not fits[problem]:
-        raise ValueError(f"{task.checkpoint.name} has {len(labels)} outputs, which does not suit problem={problem}.")
-    return Classes(labels, problem)
-
-
-def takes_pairs(config: PreTrainedConfig) -> bool:
-    """Whether `train classify` saw nothing but pairs of texts."""
-    saved = getattr(config, "task_specific_params", None) or {}
-    return saved.get("text-classification", {}).get("pairs", False)
+from ..labels.heads import HeadPredictor, window_logits
+from .classes import classes_of
 
 
 def windows_of(windower: Windower, text: str, pair: str | None, cut: bool = False) -> tuple[Tokens, Iterable[Window]]:
@@ -86,22 +31,17 @@ def windows_of(windower: Windower, text: str, pair: str | None, cut: bool = Fals
     return longer, windower.windows(longer, repeated)
 
 
-class ClassifyPredictor(Predictor):
+class ClassifyPredictor(HeadPredictor):
     columns = ("label", "score", "scores")
 
-    def load(self, device: str | None) -> PreTrainedModel:
-        require_head(self.task)
-        model = super().load(device)
-        ensure_padding_token(model, self.task.tokenizer)
-        return model
-
     def error_in(self, document: Document) -> str | None:
+        saved = getattr(self.task.checkpoint.config, "task_specific_params", None) or {}
         if document.pair is not None:
             try:
                 windows_of(self.task.windower(self.windowing), document.text, document.pair)
             except TooLongError as error:
                 return f"{document.file}: {error}"
-        elif takes_pairs(self.task.checkpoint.config):
+        elif saved.get("text-classification", {}).get("pairs"):  # `train classify` saw nothing else.
             return f"{document.file}: this model takes pairs of texts; give --pair-column or --question."
         elif is_reranker(self.task.checkpoint) and not self.task.options.problem:
             return (

@@ -1,6 +1,6 @@
 """Reading texts with their labels: tables, datasets, or a folder with a subfolder for each class."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,11 @@ from ...data.files import ReadOptions, is_table
 from ...data.records import Records, Source, local_files, name_of
 from ...data.splits import named_split
 from ...data.tally import Tally
+from ..core.reader import Reader, source_keywords
+from ..labels.heads import require_head
+from .classes import classes_of
 from .label_cells import SCORE, Problem, Survey, is_ticked, ordered
+from .spec import ClassifyOptions
 
 TEXTS = (*TEXT, *SHORT_TEXT)
 LABEL = (
@@ -157,3 +161,26 @@ def _from_folders(folder: Path, files: list[Path], options: ReadOptions) -> Iter
             yield {"text": text, "pair": None, "where": as_text(file), "cell": as_text(above[0]), "list": None}
     if empty:
         raise ValueError(f"{folder} has no labels: it needs a subfolder of documents for each class, or a table.")
+
+
+def read_with_options(options: ClassifyOptions, source: Source, splits: Sequence[str], problem: Any) -> LabelledData:
+    """Without a `problem`, the data tells it."""
+    return read_labelled(
+        source,
+        splits=splits,
+        pair_column=options.pair_column,
+        label_column=options.label_column,
+        problem=options.problem or problem,
+        **source_keywords(options),
+    )
+
+
+class ClassifyReader(Reader):
+    def read(self, source: Source, splits: Sequence[str]) -> LabelledData:
+        require_head(self.task)
+        return read_with_options(self.task.options, source, splits, classes_of(self.task).problem)
+
+    def documents(self, data: LabelledData) -> Iterator[list[str]]:
+        """Of a pair, the longer text is the document."""
+        for example in data.examples:
+            yield [max(example["text"], example["pair"] or "", key=len)]

@@ -6,48 +6,39 @@ from typing import Any
 
 from transformers import PreTrainedModel
 
-from ..core.outcomes import Outcome
+from ..core.outcomes import EvaluationReport, Outcome
 from ..core.predicting import Record
-from ..core.reader import Reader, source_keywords
 from ..core.scoring import Scorer
 from ..core.task import Windowing
-from ..labels.heads import require_head
 from ..labels.names import match_labels, parse_label_map
-from .metrics import ClassificationReport, summarize
-from .predicting import Classes, ClassifyPredictor, classes_of
-from .reading import LabelledData, read_labelled
+from .classes import Classes, classes_of
+from .metrics import summarize
+from .predicting import ClassifyPredictor
+from .reading import LabelledData
 
 logger = logging.getLogger("longconvert")
 
 
-def read_with_options(options: Any, source: Any, splits: Sequence[str], problem: Any) -> LabelledData:
-    """Without a `problem`, the data tells it."""
-    return read_labelled(
-        source,
-        splits=splits,
-        pair_column=options.pair_column,
-        label_column=options.label_column,
-        problem=options.problem or problem,
-        **source_keywords(options),
-    )
+class ClassificationReport(EvaluationReport):
+    """`f1` is the mean over classes. With several labels, `accuracy` counts the documents that are wholly right."""
+
+    examples: int
+    accuracy: float | None = None
+    f1: float | None = None
+    micro_f1: float | None = None
+    mse: float | None = None
+    pearson: float | None = None
+    by_class: list[dict[str, Any]] | None = None
+    by_length: list[dict[str, Any]]
 
 
-class ClassifyReader(Reader):
-    def read(self, source: Any, splits: Sequence[str]) -> LabelledData:
-        require_head(self.task)
-        return read_with_options(self.task.options, source, splits, classes_of(self.task).problem)
-
-    def documents(self, data: LabelledData) -> Iterator[list[str]]:
-        """Of a pair, the longer text is the document."""
-        for example in data.examples:
-            yield [max(example["text"], example["pair"] or "", key=len)]
-
-
-def outputs_for(data: LabelledData, classes: Classes, owner: str, label_map: Any = None) -> dict[str, int]:
+def outputs_for(
+    data: LabelledData, classes: Classes, owner: str, label_map: dict[str, str] | None = None
+) -> dict[str, int]:
     """The head's output for each label of the data. A refusal calls the head's labels those of `owner`."""
     if classes.problem == "regression":
         return {}
-    outputs = match_labels(data.label_names, classes.labels, parse_label_map(label_map))
+    outputs = match_labels(data.label_names, classes.labels, label_map)
     if outputs is None:
         raise ValueError(
             f"The data's labels ({', '.join(data.label_names[:10])}) are not those of {owner} "
@@ -88,7 +79,8 @@ class ClassifyScorer(Scorer):
             logger.info("For %s, reading %s.", self.task.checkpoint.name, ", ".join(renamed[:10]))
 
     def _outputs(self, data: LabelledData) -> dict[str, int]:
-        return outputs_for(data, classes_of(self.task), str(self.task.checkpoint.name), self.task.options.label_map)
+        label_map = parse_label_map(self.task.options.label_map)
+        return outputs_for(data, classes_of(self.task), str(self.task.checkpoint.name), label_map)
 
     def score(self, predictor: ClassifyPredictor, model: PreTrainedModel, data: LabelledData) -> Iterator[Outcome]:
         classes = classes_of(self.task)

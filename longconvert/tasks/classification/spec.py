@@ -32,7 +32,7 @@ class ClassifyOptions(SampleOptions, LabelMapOptions):
 CLASSIFY = TaskSpec(
     name="classify",
     predictor="classification.predicting.ClassifyPredictor",
-    reader="classification.scoring.ClassifyReader",
+    reader="classification.reading.ClassifyReader",
     scorer="classification.scoring.ClassifyScorer",
     recipe="classification.training.ClassifyRecipe",
     options=ClassifyOptions,

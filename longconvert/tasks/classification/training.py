@@ -10,18 +10,20 @@ import pyarrow
 import torch
 from torch import Tensor
 from torch.nn import functional
-from transformers import TrainingArguments
+from transformers import EvalPrediction, TrainingArguments
 
+from ...data.records import Source
 from ...modeling.windowing.batching import Collator
 from ...modeling.windowing.windows import Window
 from ..core.caching import cached_features
-from ..core.recipe import Prepared, Recipe, require_head_class
+from ..core.recipe import Prepared, Recipe
 from ..labels.heads import labels_of
 from ..labels.names import is_unnamed, match_labels
 from ..labels.training import LabellingTrainer, load_with_labels, logits_by_example, numbers_in, window_features
-from .predicting import PROBLEM_TYPES, Classes, windows_of
-from .reading import LabelledData
-from .scoring import metrics_of, outcome_of, outputs_for, read_with_options
+from .classes import PROBLEM_TYPES, Classes
+from .predicting import windows_of
+from .reading import LabelledData, read_with_options
+from .scoring import metrics_of, outcome_of, outputs_for
 
 OWNER = "the training data"
 
@@ -30,11 +32,7 @@ class ClassifyRecipe(Recipe):
     trainer_class = LabellingTrainer
     smooths_labels = True
 
-    def defaults(self, given: dict[str, Any]) -> dict[str, Any]:
-        require_head_class(self.task)
-        return {"label_names": ["labels"]}
-
-    def read(self, source: Any, splits: Sequence[str], like: LabelledData | None = None) -> LabelledData:
+    def read(self, source: Source, splits: Sequence[str], like: LabelledData | None = None) -> LabelledData:
         return read_with_options(self.task.options, source, splits, like.problem if like else None)
 
     def prepare(self, training: LabelledData, held_out: LabelledData | None, arguments: TrainingArguments) -> Prepared:
@@ -133,10 +131,10 @@ def _class_weights(training: LabelledData, classes: Classes) -> Tensor:
     return (total - seen).clamp(min=1) / seen
 
 
-def _compute_metrics(data: LabelledData, features: datasets.Dataset, classes: Classes) -> Callable[[Any], Any]:
+def _compute_metrics(data: LabelledData, features: datasets.Dataset, classes: Classes) -> Callable:
     outputs = outputs_for(data, classes, OWNER)
 
-    def compute_metrics(prediction: Any) -> dict[str, float]:
+    def compute_metrics(prediction: EvalPrediction) -> dict[str, float]:
         outcomes = []
         for example, windows in zip(data.examples, logits_by_example(features, prediction), strict=True):
             outcomes.append(outcome_of(classes.record(windows), example, classes, outputs))

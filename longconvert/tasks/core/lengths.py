@@ -1,12 +1,11 @@
 """How long the documents of some data are, which tells whether a long model can gain anything on it."""
 
 import statistics
-from typing import Any
 
 from ...checkpoints.checkpoint import usable_length
 from ...common.reports import Report
 from ...modeling.windowing.tokens import tokenize
-from .reader import checksum, reader_of
+from .reader import TaskData, checksum, reader_of
 from .sampling import sample_indices
 from .task import Task
 
@@ -35,7 +34,7 @@ def source_length(task: Task) -> int:
     return getattr(config, "longconvert", {}).get("source_length") or usable_length(config)
 
 
-def document_lengths(task: Task, data: Any) -> Lengths | None:
+def document_lengths(task: Task, data: TaskData) -> Lengths | None:
     """None for data that is one stream of text, as a language model's is."""
     reader = reader_of(task)
     sample = reader.select(data, sample_indices(reader.count(data), MOST_MEASURED))

@@ -3,20 +3,33 @@
 import hashlib
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
+from ...data.records import Source
 from ...data.splits import EVALUATION_SPLITS, choose_split
+from ...data.tally import Tally
+from .options import TaskOptions
 from .sampling import connected_groups, sample_indices, split_indices
 from .task import Task, load_class
 
 
-class Reader:
+class TaskData(Protocol):
+    """What a reader returns. Each task has a class of its own."""
+
+    @property
+    def notes(self) -> Tally: ...
+
+
+Data = TypeVar("Data", bound=TaskData)
+
+
+class Reader(Generic[Data]):
     """The defaults expect `read` to return a dataclass with `notes` and a dataset of `examples` that have a `text`."""
 
     def __init__(self, task: Task) -> None:
         self.task = task
 
-    def read(self, source: Any, splits: Sequence[str]) -> Any:
+    def read(self, source: Source, splits: Sequence[str]) -> Data:
         """The examples in the first of `splits` that the source has."""
         raise NotImplementedError
 
@@ -31,21 +44,21 @@ class Reader:
         for text in data.examples["text"]:
             yield [text]
 
-    def checksums(self, data: Any) -> Iterator[list[str]]:
+    def checksums(self, data: Data) -> Iterator[list[str]]:
         """For each example, what it is known by. One that shares a checksum with the training data was trained on."""
         for texts in self.documents(data):
             yield [checksum(text) for text in texts]
 
-    def groups(self, data: Any) -> Sequence[Hashable]:
+    def groups(self, data: Data) -> Sequence[Hashable]:
         """For each example, a key that it shares with those that must stay on its side of a split."""
         return connected_groups(self.checksums(data))
 
-    def sample(self, data: Any) -> Any:
+    def sample(self, data: Data) -> Data:
         """At most `max_examples` examples, the same ones each time."""
         most = self.task.options.max_examples
         return data if most is None else self.select(data, sample_indices(self.count(data), most))
 
-    def split(self, data: Any) -> tuple[Any, Any | None]:
+    def split(self, data: Data) -> tuple[Data, Data | None]:
         """A part to train on, and about a tenth held out; None for that if there are too few documents."""
         training, held_out = split_indices(self.groups(data))
         if not held_out:
@@ -57,13 +70,13 @@ def reader_of(task: Task) -> Reader:
     return load_class(task.spec.reader)(task)
 
 
-def source_keywords(options: Any) -> dict[str, Any]:
+def source_keywords(options: TaskOptions) -> dict[str, Any]:
     """The options that every reading function takes."""
     names = ("subset", "encoding", "header_row", "text_column", "skip_scanned_pages")
     return {name: getattr(options, name) for name in names}
 
 
-def evaluation_splits(source: Any, split: str | None, subset: str | None) -> tuple[Sequence[str], str | None]:
+def evaluation_splits(source: Source, split: str | None, subset: str | None) -> tuple[Sequence[str], str | None]:
     """The splits to ask a reader for, and the one that it will take if the source has splits."""
     splits = [split] if split else EVALUATION_SPLITS
     return splits, choose_split(source, splits, subset)

@@ -3,17 +3,19 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic
 
 import pyarrow
 from torch import nn
-from transformers import Trainer, TrainingArguments
+from transformers import PreTrainedModel, Trainer, TrainingArguments
 
 from ...checkpoints.checkpoint import usable_length
+from ...data.records import Source
 from ...data.tally import Tally
 from ...families.table import family_of
 from ...modeling.windowing.windows import Windower
-from .reader import reader_of
+from .predicting import Model
+from .reader import Data, reader_of
 from .task import Task, load_class
 
 logger = logging.getLogger("longconvert")
@@ -26,7 +28,7 @@ class Prepared:
     trainer_keywords: dict[str, Any]  # `train_dataset`, `data_collator`, and any others but the model and arguments.
 
 
-class Recipe:
+class Recipe(Generic[Data]):
     trainer_class: ClassVar[type[Trainer]] = Trainer
     arguments_class: ClassVar[type[TrainingArguments]] = TrainingArguments
     head_trains_under_lora: ClassVar[bool] = True
@@ -42,17 +44,18 @@ class Recipe:
 
     def defaults(self, given: dict[str, Any]) -> dict[str, Any]:
         """Refuse a run that cannot work with the `given` arguments, and return this task's defaults for the others."""
-        raise NotImplementedError
+        require_head_class(self.task)
+        return {"label_names": ["labels"]}
 
-    def read(self, source: Any, splits: Sequence[str], like: Any = None) -> Any:
+    def read(self, source: Source, splits: Sequence[str], like: Data | None = None) -> Data:
         """The data to train on or, with the training data as `like`, the data to evaluate on."""
         return reader_of(self.task).read(source, splits)
 
-    def prepare(self, training: Any, held_out: Any | None, arguments: TrainingArguments) -> Prepared:
+    def prepare(self, training: Data, held_out: Data | None, arguments: TrainingArguments) -> Prepared:
         """Load the model, and make the features, the loss and the metrics."""
         raise NotImplementedError
 
-    def finish(self, model: Any) -> None:
+    def finish(self, model: Model) -> None:
         """Before the model is saved, undo what held for the run alone."""
 
 
@@ -65,7 +68,7 @@ def require_head_class(task: Task) -> None:
     family_of(task.checkpoint.config.model_type).model_class(task.spec.auto_name)
 
 
-def load_to_train(task: Task, **config: Any) -> tuple[Any, set[str]]:
+def load_to_train(task: Task, **config: Any) -> tuple[PreTrainedModel, set[str]]:
     """The model with the task's head, in float32, and the names of its new tensors."""
     model, info = task.checkpoint.load(task.spec.auto_name, dtype="float32", **config)
     return model, set(info["missing_keys"])

@@ -3,18 +3,18 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic
 
 from tqdm.auto import tqdm
 
 from ...checkpoints.checkpoint import Checkpoint
 from .outcomes import EvaluationReport, Outcome
-from .predicting import predictor_of
-from .reader import reader_of
+from .predicting import Model, predictor_of
+from .reader import Data, TaskData, reader_of
 from .task import Task, Windowing, load_class
 
 
-class Scorer:
+class Scorer(Generic[Data]):
     report_class: ClassVar[type[EvaluationReport]]
 
     def __init__(self, task: Task) -> None:
@@ -25,10 +25,10 @@ class Scorer:
         """The one that systems are compared on."""
         return self.task.spec.metrics[0]
 
-    def check(self, data: Any) -> None:
+    def check(self, data: Data) -> None:
         """Refuse data that the checkpoint cannot be scored on, before any model is loaded."""
 
-    def score(self, predictor: Any, model: Any, data: Any) -> Iterator[Outcome]:
+    def score(self, predictor: Any, model: Model, data: Data) -> Iterator[Outcome]:
         """The outcome of each example, in order, from what the task's predictor gives for it."""
         raise NotImplementedError
 
@@ -58,7 +58,7 @@ def scorer_of(task: Task) -> Scorer:
 
 
 def timed_outcomes(
-    task: Task, model: Any, data: Any, title: str, windowing: Windowing | None = None
+    task: Task, model: Model, data: TaskData, title: str, windowing: Windowing | None = None
 ) -> tuple[list[Outcome], float]:
     """Score a model under a progress bar, and give the seconds that it took."""
     began = time.perf_counter()
@@ -67,7 +67,7 @@ def timed_outcomes(
     return finished, time.perf_counter() - began
 
 
-def evaluate_checkpoint(task: Task, data: Any, device: str | None = None) -> dict[str, Any]:
+def evaluate_checkpoint(task: Task, data: TaskData, device: str | None = None) -> dict[str, Any]:
     """The metrics that `evaluate` gives for the task's checkpoint, on data that has been read."""
     model = predictor_of(task).load(device)
     outcomes, _ = timed_outcomes(task, model, data, "Evaluating")

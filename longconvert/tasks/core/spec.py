@@ -49,6 +49,10 @@ class TaskSpec:
         return any(name.endswith(self.architectures) for name in checkpoint.config.architectures or [""])
 
 
+def is_classifier(checkpoint: "Checkpoint") -> bool:
+    return any(name.endswith("ForSequenceClassification") for name in checkpoint.config.architectures or [])
+
+
 def is_reranker(checkpoint: "Checkpoint") -> bool:
     """Whether a classifier ranks. Unlike `head_of`, this also takes a family that cannot be converted."""
-    return any(head.ranks and head.recognises(checkpoint.config) for head in HEADS)
+    return is_classifier(checkpoint) and any(head.ranks and head.recognises(checkpoint.config) for head in HEADS)

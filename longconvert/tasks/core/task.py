@@ -4,13 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...checkpoints.checkpoint import Checkpoint, window_length
 from ...common.folders import PathLike
 from ...data.files import read_text
 from ...modeling.windowing.windows import Windower
+from .options import TaskOptions
 from .spec import TaskSpec
+
+if TYPE_CHECKING:
+    from .caching import FeatureCache
 
 
 @dataclass(frozen=True)
@@ -27,10 +31,13 @@ class Windowing:
 class Task:
     """What the four parts of a task share. No part changes it."""
 
-    def __init__(self, spec: TaskSpec, checkpoint: Checkpoint, options: Any) -> None:
+    def __init__(
+        self, spec: TaskSpec, checkpoint: Checkpoint, options: TaskOptions, feature_cache: "FeatureCache | None" = None
+    ) -> None:
         self.spec = spec
         self.checkpoint = checkpoint
-        self.options = options
+        self.options: Any = options  # Of the spec's own class.
+        self.feature_cache = feature_cache  # In training.
         self.tokenizer = checkpoint.require_tokenizer()
         self.max_length = window_length(checkpoint.config, options.max_length or spec.default_length(checkpoint))
 

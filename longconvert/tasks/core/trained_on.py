@@ -1,11 +1,10 @@
 """The record of what a model was trained on, so that `evaluate` can leave it out. It holds checksums, and no text."""
 
 from pathlib import Path
-from typing import Any
 
 from ...checkpoints.checkpoint import TRAINED_ON_FILE
 from ...common.folders import staged_file
-from .reader import reader_of
+from .reader import Data, TaskData, reader_of
 from .task import Task
 
 
@@ -15,7 +14,7 @@ def read_record(folder: Path) -> set[str]:
     return set(path.read_text().split()) if path.is_file() else set()
 
 
-def record_after(task: Task, training: Any) -> set[str]:
+def record_after(task: Task, training: TaskData) -> set[str]:
     """The record of the task's checkpoint, once it has been trained on this data too."""
     record = read_record(task.checkpoint.folder)
     if getattr(task.options, "only_positions", False):  # Position embeddings alone learn no text by heart.
@@ -31,7 +30,7 @@ def write_record(folder: Path, record: set[str]) -> None:
             path.write_text("\n".join(sorted(record)) + "\n")
 
 
-def without_trained(task: Task, data: Any, record: set[str]) -> tuple[Any, int]:
+def without_trained(task: Task, data: Data, record: set[str]) -> tuple[Data, int]:
     """The examples that a record does not have, and how many it has."""
     if not record:
         return data, 0

@@ -32,7 +32,7 @@ class DistillOptions(TaskOptions):
 
 DISTILL = TaskSpec(
     name="distill",
-    reader="distillation.training.DistillReader",
+    reader="distillation.reading.DistillReader",
     recipe="distillation.training.DistillRecipe",
     options=DistillOptions,
     head="encoder",

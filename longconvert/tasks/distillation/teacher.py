@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel
 
-from ...modeling.windowing.windows import best_placed
+from ...modeling.windowing.windows import Window, best_placed
 
 Inputs = dict[str, Tensor]  # Of one sequence, each (tokens,).
 Outputs = dict[str, Tensor]  # By the names that `run_sequence` and `recording` give.
@@ -59,7 +59,7 @@ def recording(model: nn.Module, names: Sequence[str]) -> Iterator[Outputs]:
     """Yield a dict that receives the input and the output of some attention modules, for one sequence."""
     recorded: Outputs = {}
 
-    def record(name: str, _: nn.Module, args: Any, kwargs: dict[str, Any], output: Any) -> None:
+    def record(name: str, _: nn.Module, args: tuple, kwargs: dict[str, Any], output: tuple) -> None:
         hidden_states = args[0] if args else kwargs["hidden_states"]
         recorded[f"{name}:input"] = hidden_states[0]
         recorded[f"{name}:output"] = output[0][0]
@@ -104,7 +104,7 @@ class Teacher:
         joined = {name: self._join(name, chunks, windows, parts, column) for name in chunks[0].outputs}
         return Target(inputs, joined), chunks
 
-    def _join(self, name: str, chunks: list[Target], windows: list[Any], parts: list[slice], column: int) -> Tensor:
+    def _join(self, name: str, chunks: list[Target], windows: list[Window], parts: list[slice], column: int) -> Tensor:
         """One output of the whole input, from those of its chunks. `parts` says which tokens each chunk supplies."""
         values = [chunk.outputs[name] for chunk in chunks]
         if name == "whole":

@@ -78,7 +78,7 @@ class DistillationTrainer(Trainer):
 def _with_teachers_inputs(student: nn.Module, names: Sequence[str], target: Target) -> Iterator[None]:
     """Give each attention module the teacher's input, so that it does not learn from earlier layers' errors."""
 
-    def replace_input(name: str, _: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    def replace_input(name: str, _: nn.Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
         hidden_states = target.outputs[f"{name}:input"][None]
         if args:
             return (hidden_states, *args[1:]), kwargs

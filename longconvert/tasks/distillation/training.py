@@ -1,87 +1,24 @@
 """Distillation. It takes the head, and what that needs, from the task that the checkpoint is for."""
 
 import logging
-import zlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import datasets
-import numpy as np
-import pyarrow
 from transformers import TrainingArguments
 
 from ...checkpoints.checkpoint import Checkpoint, choose_device, usable_length, window_length
 from ...conversion.defaults import head_of
-from ...data.arrow import to_dataset
-from ...data.tally import Tally
 from ...families.family import Kind
 from ...families.table import family_of
-from ...modeling.windowing.tokens import Tokens
-from ...modeling.windowing.windows import ALONE
-from ..core.reader import Reader, source_keywords
-from ..core.recipe import Prepared, Recipe, window_columns
-from ..core.task import Windowing
+from ..core.recipe import Prepared, Recipe
 from ..table import task_of
-from .reading import read_questions, read_texts
+from .reading import Sequences
 from .teacher import Teacher
 from .trainer import DistillationTrainer, collate
 
 logger = logging.getLogger("longconvert")
 
-MASKED_SHARE = 0.15
 LINEAR_WINDOW = 32
-
-
-@dataclass(frozen=True)
-class Sequences:
-    examples: datasets.Dataset  # Windows. Those that hold the same text have the same `document`.
-    notes: Tally
-
-
-class DistillReader(Reader):
-    def read(self, source: Any, splits: Sequence[str]) -> Sequences:
-        notes = Tally()
-        read = read_questions if head_of(self.task.checkpoint.config).takes_question else read_texts
-        texts = read(source, notes, splits=splits, **source_keywords(self.task.options))
-        columns = window_columns(self.task.windower()) | {"document": pyarrow.int64()}
-        examples = to_dataset(self._windows(texts), columns)
-        if not len(examples):
-            raise ValueError("The data is empty: it holds no text.")
-        notes.log()
-        return Sequences(examples, notes)
-
-    def _windows(self, texts: Iterator[tuple[str | None, str]]) -> Iterator[dict[str, Any]]:
-        config = self.task.checkpoint.config
-        is_masked_lm = family_of(config.model_type).auto_name(config.architectures).endswith("MaskedLM")
-        windower = self.task.windower(Windowing(self.task.max_length, overlap=0))
-        generator = np.random.default_rng(0)
-        for question, text in texts:
-            tokens = windower.tokenize(text)
-            if is_masked_lm:
-                tokens = self._masked(tokens, generator)
-            prefix = ALONE if question is None else windower.question(question)
-            for window in windower.windows(tokens, prefix):
-                if not window["size"]:
-                    continue
-                # All the questions about a text stay on one side of a split.
-                first_ids = window["input_ids"][window["column"] :][:64]
-                opening = text[:1000].encode() if question else first_ids.tobytes()
-                yield window | {"length": len(window["input_ids"]), "document": zlib.crc32(opening)}
-
-    def _masked(self, tokens: Tokens, generator: np.random.Generator) -> Tokens:
-        chosen = generator.random(len(tokens)) < MASKED_SHARE
-        ids = np.where(chosen, self.task.tokenizer.mask_token_id, tokens.ids)
-        return replace(tokens, ids=ids.astype(np.int32))
-
-    def documents(self, data: Sequences) -> Iterator[list[str]]:
-        """None, since only windows are kept. With no labels learnt, the texts also stay fit to evaluate on."""
-        for _ in range(self.count(data)):
-            yield []
-
-    def groups(self, data: Sequences) -> list[int]:
-        return list(data.examples["document"])
 
 
 class DistillRecipe(Recipe):

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import torch
 
@@ -11,21 +10,23 @@ from ...common.extras import require
 from ...data.documents import Document
 from ...modeling.windowing.windows import Windower
 from ..core.lengths import source_length
-from ..core.predicting import Predictor, Record, with_transformer
+from ..core.predicting import Model, Predictor, Record, with_transformer
 from ..core.task import Task, Windowing
+from .spec import saved_model_type
 from .vectors import Vectors, chunk_vectors, late_chunk_vectors, whole_vectors
 
 PASSAGE_TOKENS = 256
 
 
-def load_embedder(task: Task, device: str | None) -> Any:
+def load_embedder(task: Task, device: str | None) -> Model:
     """The SentenceTransformer, with the options' length and prompts."""
     require("embed")
     from sentence_transformers import SentenceTransformer
 
     checkpoint = task.checkpoint
-    if task.spec.name == "sparse":
-        raise ValueError(f"{checkpoint.name} is a SparseEncoder; use it with sentence-transformers, as its card shows.")
+    saved_as = saved_model_type(checkpoint)
+    if saved_as not in (None, "SentenceTransformer"):  # The library would drop its head, and pool by the mean.
+        raise ValueError(f"{checkpoint.name} is a {saved_as}; use it from Python, with sentence-transformers.")
     _ = checkpoint.weight_files  # Fetches them, or says what is wrong.
     with quiet():
         model = SentenceTransformer(
@@ -58,16 +59,16 @@ class EmbedPredictor(Predictor):
         else:
             self.columns = ("embedding",)
 
-    def load(self, device: str | None) -> Any:
+    def load(self, device: str | None) -> Model:
         self.task.checkpoint.require_trained()
         return load_embedder(self.task, device).eval()
 
-    def predict(self, model: Any, documents: Sequence[Document]) -> Iterator[list[Record]]:
+    def predict(self, model: Model, documents: Sequence[Document]) -> Iterator[list[Record]]:
         if self.ranks:
             return self._similarities(model, documents)
         return self._embeddings(model, documents)
 
-    def _embeddings(self, model: Any, documents: Sequence[Document]) -> Iterator[list[Record]]:
+    def _embeddings(self, model: Model, documents: Sequence[Document]) -> Iterator[list[Record]]:
         texts = (document.text for document in documents)
         passage_tokens = self.task.options.passage_tokens
         if not passage_tokens:
@@ -79,7 +80,7 @@ class EmbedPredictor(Predictor):
             vectors = passages.vectors.tolist()
             yield [_place(document, passages, index) | {"embedding": vector} for index, vector in enumerate(vectors)]
 
-    def _similarities(self, model: Any, documents: Sequence[Document]) -> Iterator[list[Record]]:
+    def _similarities(self, model: Model, documents: Sequence[Document]) -> Iterator[list[Record]]:
         """For each query, a document has the similarity of its best passage."""
         queries = self.task.questions
         query_vectors = self.query_vectors(model, queries)
@@ -91,10 +92,10 @@ class EmbedPredictor(Predictor):
                 for query, score, index in zip(queries, scores.tolist(), best.tolist(), strict=True)
             ]
 
-    def query_vectors(self, model: Any, queries: Iterable[str]) -> torch.Tensor:
+    def query_vectors(self, model: Model, queries: Iterable[str]) -> torch.Tensor:
         return torch.cat([query.vectors for query in whole_vectors(model, self._windower(model), queries, "query")])
 
-    def vectors_for_ranking(self, model: Any, texts: Iterable[str]) -> Iterator[Vectors]:
+    def vectors_for_ranking(self, model: Model, texts: Iterable[str]) -> Iterator[Vectors]:
         """Each document's vectors, as a baseline's windowing or else the options say."""
         windower = self._windower(model)
         passage_tokens = self.task.options.passage_tokens
@@ -106,7 +107,7 @@ class EmbedPredictor(Predictor):
             return late_chunk_vectors(model, windower, texts, passage_tokens)
         return self._passages_of_long_documents(model, windower, texts)
 
-    def _passages_of_long_documents(self, model: Any, windower: Windower, texts: Iterable[str]) -> Iterator[Vectors]:
+    def _passages_of_long_documents(self, model: Model, windower: Windower, texts: Iterable[str]) -> Iterator[Vectors]:
         """A document that the source could read keeps its one vector. A longer one would blur in one."""
         longest_whole = max(source_length(self.task), PASSAGE_TOKENS)
         pools_by_mean = getattr(model[1], "pooling_mode", None) == "mean"
@@ -120,7 +121,7 @@ class EmbedPredictor(Predictor):
                 chunker = Windower(model.tokenizer, min(PASSAGE_TOKENS, windower.max_length), overlap=0)
                 yield from chunk_vectors(model, chunker, run)
 
-    def _windower(self, model: Any) -> Windower:
+    def _windower(self, model: Model) -> Windower:
         """With the model's tokenizer, to which sentence-transformers may have added lower-casing."""
         return Windower(model.tokenizer, self.windowing.length, self.windowing.overlap, self.windowing.truncate)
 

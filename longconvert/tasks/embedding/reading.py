@@ -1,6 +1,7 @@
 """Reading queries with the documents that they should find."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import datasets
 import pyarrow
 
+from ...common.extras import require
 from ...common.folders import PathLike
 from ...data import meetings
 from ...data.arrow import TextWriter, to_dataset
@@ -16,6 +18,7 @@ from ...data.fields import TEXT, Fields, plain_key
 from ...data.files import ReadOptions, is_table
 from ...data.records import Records, Source, name_of
 from ...data.tally import Tally
+from ..core.reader import Reader, source_keywords
 
 QUERY = ("query", "question", "anchor")
 DOCUMENT = (*TEXT, "positive", "positives", "pos", "doc")
@@ -156,3 +159,32 @@ def _beir_file(folder: Path, stem: str) -> Path:
         if is_table(path):
             return path
     raise FileNotFoundError(f"{folder} has qrels but no {stem}.jsonl; a BEIR folder has corpus, queries and qrels.")
+
+
+class SearchReader(Reader):
+    def read(self, source: Source, splits: Sequence[str]) -> RetrievalData:
+        require("embed")
+        options = self.task.options
+        return read_retrieval(source, splits=splits, query_column=options.query_column, **source_keywords(options))
+
+    def count(self, data: RetrievalData) -> int:
+        return len(data.queries)
+
+    def select(self, data: RetrievalData, indices: Iterable[int]) -> RetrievalData:
+        return replace(data, queries=data.queries.select(list(indices), keep_in_memory=True))
+
+    def documents(self, data: RetrievalData) -> Iterator[list[str]]:
+        for relevant in data.queries["relevant"]:
+            yield [data.documents[index]["text"] for index in relevant]
+
+    def split(self, data: RetrievalData) -> tuple[RetrievalData, RetrievalData | None]:
+        """A held-out query's document is not trained on as another query's hard negative either."""
+        training, held_out = super().split(data)
+        if held_out is None:
+            return training, None
+        wanted = set(itertools.chain.from_iterable(held_out.queries["relevant"]))
+        queries = (
+            query | {"irrelevant": [index for index in query["irrelevant"] if index not in wanted]}
+            for query in training.queries
+        )
+        return replace(training, queries=to_dataset(queries, QUERY_COLUMNS)), held_out

@@ -3,20 +3,20 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...checkpoints.checkpoint import quiet
+from ...checkpoints.checkpoint import choose_device, quiet
 from ...common.extras import require
 from ...data.documents import Document
-from ..core.predicting import Predictor, Record, require_questions, with_transformer
+from ..core.predicting import Model, Predictor, Record, require_questions, with_transformer
 from ..core.task import Task, Windowing
-from ..labels.heads import ensure_padding_token, labels_of, require_head
+from ..labels.heads import ensure_padding_token, labels_of
 from ..labels.names import positive_output
 from ..passages.skimming import Skimmer
-from .library_calls import Piece, pieces_of, run_pieces
+from .pieces import Piece, pieces_of, run_pieces
+from .spec import has_head_in_modules
 
 
 class RerankPredictor(Predictor):
@@ -29,15 +29,26 @@ class RerankPredictor(Predictor):
             raise ValueError("passage_tokens and document_prompt apply to an embedding model, not to a reranker.")
         self.relevant_output = _relevant_output(task)
 
-    def load(self, device: str | None) -> Any:
+    def load(self, device: str | None) -> Model:
         """The CrossEncoder, around a model that has passed the checks of every other task."""
         require("embed")
         from sentence_transformers import CrossEncoder
 
-        require_head(self.task)
-        transformer = super().load(device)
+        checkpoint = self.task.checkpoint
+        if has_head_in_modules(checkpoint):
+            checkpoint.require_trained()
+            transformer = checkpoint.load_whole().to(choose_device(device))
+        else:
+            transformer = super().load(device)
         with quiet():
-            model = CrossEncoder(str(self.task.checkpoint.folder), device="cpu", max_length=self.task.max_length)
+            model = CrossEncoder(
+                str(checkpoint.folder),
+                device="cpu",
+                max_length=self.task.max_length,
+                model_kwargs={"dtype": torch.float32},
+            )
+        if self.relevant_output is None and model.num_labels != 1:
+            raise ValueError(f"{checkpoint.name} gives {model.num_labels} scores without names, so it cannot rank.")
         ensure_padding_token(transformer, model.tokenizer)
         return with_transformer(model, transformer).to(transformer.device).eval()
 
@@ -45,14 +56,14 @@ class RerankPredictor(Predictor):
         require_questions(self.task, "ranks documents for a query")
         return super().read(files)
 
-    def predict(self, model: Any, documents: Sequence[Document]) -> Iterator[list[Record]]:
+    def predict(self, model: Model, documents: Sequence[Document]) -> Iterator[list[Record]]:
         queries = self.task.questions
         pairs = ((query, document.text) for document, query in itertools.product(documents, queries))
         scores = self.relevance(model, pairs)
         for _ in documents:
             yield [{"question": query, "score": next(scores)} for query in queries]
 
-    def relevance(self, model: Any, pairs: Iterable[tuple[str, str]]) -> Iterator[float]:
+    def relevance(self, model: Model, pairs: Iterable[tuple[str, str]]) -> Iterator[float]:
         """For each query and document, the score of the document's best window."""
         windower = self.task.windower(self.windowing)
         skimmer = Skimmer(windower, self.task.options.skim)
@@ -82,7 +93,7 @@ def _relevant_output(task: Task) -> int | None:
     """The output that means "relevant"; None if there is only one."""
     labels = labels_of(task.checkpoint.config)
     named = task.options.relevant_label
-    if len(labels) == 1:
+    if len(labels) == 1 or has_head_in_modules(task.checkpoint):
         return None
     if named in labels:
         return labels.index(named)

@@ -1,8 +1,7 @@
 """Scoring the rankings of embedding models and rerankers."""
 
-import itertools
 import random
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -11,14 +10,12 @@ import torch
 from torch.nn import functional
 
 from ...checkpoints.checkpoint import Checkpoint
-from ...common.extras import require
-from ...data.arrow import to_dataset
 from ..core.outcomes import EvaluationReport, Outcome
-from ..core.reader import Reader, source_keywords
+from ..core.predicting import Model
 from ..core.scoring import Scorer
 from ..core.task import Task, Windowing
 from .predicting import EmbedPredictor
-from .reading import QUERY_COLUMNS, RetrievalData, read_retrieval
+from .reading import RetrievalData
 from .reranking import RerankPredictor
 
 DEPTH = 10
@@ -32,35 +29,6 @@ class SearchReport(EvaluationReport):
     recall_at_10: float
 
 
-class SearchReader(Reader):
-    def read(self, source: Any, splits: Sequence[str]) -> RetrievalData:
-        require("embed")
-        options = self.task.options
-        return read_retrieval(source, splits=splits, query_column=options.query_column, **source_keywords(options))
-
-    def count(self, data: RetrievalData) -> int:
-        return len(data.queries)
-
-    def select(self, data: RetrievalData, indices: Iterable[int]) -> RetrievalData:
-        return replace(data, queries=data.queries.select(list(indices), keep_in_memory=True))
-
-    def documents(self, data: RetrievalData) -> Iterator[list[str]]:
-        for relevant in data.queries["relevant"]:
-            yield [data.documents[index]["text"] for index in relevant]
-
-    def split(self, data: RetrievalData) -> tuple[RetrievalData, RetrievalData | None]:
-        """A held-out query's document is not trained on as another query's hard negative either."""
-        training, held_out = super().split(data)
-        if held_out is None:
-            return training, None
-        wanted = set(itertools.chain.from_iterable(held_out.queries["relevant"]))
-        queries = (
-            query | {"irrelevant": [index for index in query["irrelevant"] if index not in wanted]}
-            for query in training.queries
-        )
-        return replace(training, queries=to_dataset(queries, QUERY_COLUMNS)), held_out
-
-
 class SearchScorer(Scorer):
     report_class = SearchReport
 
@@ -70,7 +38,7 @@ class SearchScorer(Scorer):
 
 
 class EmbedScorer(SearchScorer):
-    def score(self, predictor: EmbedPredictor, model: Any, data: RetrievalData) -> Iterator[Outcome]:
+    def score(self, predictor: EmbedPredictor, model: Model, data: RetrievalData) -> Iterator[Outcome]:
         queries = predictor.query_vectors(model, data.queries["query"])
         # Only each query's best documents so far are kept, so that memory does not grow with the corpus.
         best_scores = torch.empty(len(queries), 0)
@@ -90,7 +58,7 @@ class EmbedScorer(SearchScorer):
 
 
 class RerankScorer(SearchScorer):
-    def score(self, predictor: RerankPredictor, model: Any, data: RetrievalData) -> Iterator[Outcome]:
+    def score(self, predictor: RerankPredictor, model: Model, data: RetrievalData) -> Iterator[Outcome]:
         for example in data.queries:
             candidates = self._candidates(example, len(data.documents))
             pairs = ((example["query"], data.documents[index]["text"]) for index in candidates)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ...common.options import option
 from ..core.options import WITH_DATA, QuestionOptions, SampleOptions, SkimOptions
-from ..core.spec import TaskSpec, is_reranker
+from ..core.spec import TaskSpec, is_classifier, is_reranker
 
 if TYPE_CHECKING:
     from ...checkpoints.checkpoint import Checkpoint
@@ -50,11 +50,16 @@ class EmbedOptions(SampleOptions, QuestionOptions, SkimOptions):
     )
 
 
-def _model_type(checkpoint: "Checkpoint") -> str | None:
+def saved_model_type(checkpoint: "Checkpoint") -> str | None:
     """What sentence-transformers saved a checkpoint as, if it did."""
     path = checkpoint.folder / "config_sentence_transformers.json"
     default = "SentenceTransformer" if (checkpoint.folder / "modules.json").is_file() else None
     return json.loads(path.read_bytes()).get("model_type", default) if path.is_file() else default
+
+
+def has_head_in_modules(checkpoint: "Checkpoint") -> bool:
+    """Whether it is a CrossEncoder whose score comes from modules after the encoder, such as Pooling and Dense."""
+    return saved_model_type(checkpoint) == "CrossEncoder" and not is_classifier(checkpoint)
 
 
 def _saved_length(checkpoint: "Checkpoint") -> int | None:
@@ -69,14 +74,14 @@ def _saved_length(checkpoint: "Checkpoint") -> int | None:
 EMBED = TaskSpec(
     name="embed",
     predictor="embedding.predicting.EmbedPredictor",
-    reader="embedding.scoring.SearchReader",
+    reader="embedding.reading.SearchReader",
     scorer="embedding.scoring.EmbedScorer",
     recipe="embedding.training.EmbedRecipe",
     options=EmbedOptions,
     head="embedding",
     auto_name="AutoModel",
     architectures=("",),
-    recognises=lambda checkpoint: _model_type(checkpoint) == "SentenceTransformer",
+    recognises=lambda checkpoint: saved_model_type(checkpoint) == "SentenceTransformer",
     chunk_share=0.5,
     default_length=_saved_length,
     pipeline_tag="sentence-similarity",
@@ -98,8 +103,7 @@ RERANK = replace(
     default_length=lambda _: None,
     head="reranking",
     auto_name="AutoModelForSequenceClassification",
-    architectures=("ForSequenceClassification",),
-    recognises=is_reranker,
+    recognises=lambda checkpoint: is_reranker(checkpoint) or has_head_in_modules(checkpoint),
     pipeline_tag="text-ranking",
     other_tags=("text-classification",),
     snippet="embedding/reranker.jinja",
@@ -109,7 +113,7 @@ SPARSE = replace(
     VARIANT,
     name="sparse",
     predicts=False,
-    recognises=lambda checkpoint: _model_type(checkpoint) == "SparseEncoder",
+    recognises=lambda checkpoint: saved_model_type(checkpoint) == "SparseEncoder",
     pipeline_tag="feature-extraction",
     snippet="embedding/sparse.jinja",
 )

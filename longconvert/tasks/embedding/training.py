@@ -19,7 +19,11 @@ from .vectors import prompt_for
 
 require("embed")
 
-from sentence_transformers import SentenceTransformerTrainer, SentenceTransformerTrainingArguments  # noqa: E402
+from sentence_transformers import (  # noqa: E402
+    SentenceTransformer,
+    SentenceTransformerTrainer,
+    SentenceTransformerTrainingArguments,
+)
 from sentence_transformers.sentence_transformer.evaluation import SequentialEvaluator  # noqa: E402
 from sentence_transformers.sentence_transformer.losses import CachedMultipleNegativesRankingLoss  # noqa: E402
 
@@ -55,7 +59,9 @@ class EmbedRecipe(Recipe):
             defaults["metric_for_best_model"] = self.task.spec.metrics[0]
         return defaults
 
-    def prepare(self, training: RetrievalData, held_out: RetrievalData | None, arguments: Any) -> Prepared:
+    def prepare(
+        self, training: RetrievalData, held_out: RetrievalData | None, arguments: SentenceTransformerTrainingArguments
+    ) -> Prepared:
         if len(training.documents) < 2:
             raise ValueError("Training needs at least two documents, since each is a negative for the other's queries.")
         keywords: dict[str, Any] = {
@@ -75,7 +81,7 @@ class EmbedRecipe(Recipe):
         arguments.prompts = arguments.prompts or prompts
         return Prepared(model, set(), keywords)
 
-    def finish(self, model: Any) -> None:
+    def finish(self, model: SentenceTransformer) -> None:
         """`max_length` limits this run, not the model."""
         model.max_seq_length = usable_length(self.task.checkpoint.config)
 

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,7 +11,8 @@ from torch.nn import functional
 from ...modeling.windowing.batching import run_windows
 from ...modeling.windowing.tokens import Tokens
 from ...modeling.windowing.windows import Windower, best_placed, columns_of
-from .library_calls import Piece, pieces_of, run_pieces
+from ..core.predicting import Model
+from .pieces import Piece, pieces_of, run_pieces
 
 SENTENCE_STOPS = tuple(".!?\u3002")
 
@@ -23,12 +23,12 @@ class Vectors:
     spans: Sequence[tuple[int, int]] = ()  # The passages' characters; none for a vector of the whole text.
 
 
-def prompt_for(model: Any, role: str) -> str:
+def prompt_for(model: Model, role: str) -> str:
     """What `encode_query` or `encode_document` puts before a text. The library always has both entries."""
     return model.prompts.get(role) or ""
 
 
-def whole_vectors(model: Any, windower: Windower, texts: Iterable[str], role: str) -> Iterator[Vectors]:
+def whole_vectors(model: Model, windower: Windower, texts: Iterable[str], role: str) -> Iterator[Vectors]:
     """One vector for each text. That of several windows is their mean by length, scaled to their mean norm."""
     for _, pieces, vectors in _window_vectors(model, windower, texts, role):
         if len(pieces) > 1:
@@ -37,7 +37,7 @@ def whole_vectors(model: Any, windower: Windower, texts: Iterable[str], role: st
         yield Vectors(vectors)
 
 
-def chunk_vectors(model: Any, windower: Windower, texts: Iterable[str]) -> Iterator[Vectors]:
+def chunk_vectors(model: Model, windower: Windower, texts: Iterable[str]) -> Iterator[Vectors]:
     """One vector for each window of each document, from that window alone."""
     for tokens, pieces, vectors in _window_vectors(model, windower, texts, "document"):
         spans = [tokens.span_of(piece.first, piece.first + piece.size - 1) for piece in pieces if piece.size]
@@ -45,7 +45,7 @@ def chunk_vectors(model: Any, windower: Windower, texts: Iterable[str]) -> Itera
 
 
 def _window_vectors(
-    model: Any, windower: Windower, texts: Iterable[str], role: str
+    model: Model, windower: Windower, texts: Iterable[str], role: str
 ) -> Iterator[tuple[Tokens, list[Piece], Tensor]]:
     prompt = windower.prefix(prompt_for(model, role))
     encode = model.encode_query if role == "query" else model.encode_document
@@ -54,7 +54,9 @@ def _window_vectors(
         yield tokens, pieces, torch.stack(vectors)
 
 
-def late_chunk_vectors(model: Any, windower: Windower, texts: Iterable[str], passage_tokens: int) -> Iterator[Vectors]:
+def late_chunk_vectors(
+    model: Model, windower: Windower, texts: Iterable[str], passage_tokens: int
+) -> Iterator[Vectors]:
     """Late chunking: a passage's vector is made from the mean of its tokens' states, which have seen its context."""
     prompt = windower.prefix(prompt_for(model, "document"))
 
@@ -76,7 +78,7 @@ def late_chunk_vectors(model: Any, windower: Windower, texts: Iterable[str], pas
 
 
 @torch.no_grad()
-def _after_pooling(model: Any, states: Tensor) -> Tensor:
+def _after_pooling(model: Model, states: Tensor) -> Tensor:
     """Run the modules after the Transformer on each state, as if it were a text of one token."""
     mask = torch.ones(len(states), 1, dtype=torch.long, device=model.device)
     features = {"token_embeddings": states[:, None].to(model.device), "attention_mask": mask}

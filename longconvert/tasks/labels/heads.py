@@ -8,11 +8,21 @@ from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerB
 
 from ...modeling.windowing.batching import run_windows
 from ...modeling.windowing.windows import Window
-from ..core.predicting import how_to_train
+from ..core.predicting import Predictor, how_to_train
 from ..core.task import Task
 
 Item = TypeVar("Item")
 WindowLogits = list[tuple[Window, Tensor]]  # A document's windows, each with its logits.
+
+
+class HeadPredictor(Predictor):
+    """A predictor for a head with labels."""
+
+    def load(self, device: str | None) -> PreTrainedModel:
+        require_head(self.task)
+        model = super().load(device)
+        ensure_padding_token(model, self.task.tokenizer)
+        return model
 
 
 def labels_of(config: PreTrainedConfig) -> list[str]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-# The names, as `_folded` gives them, under which a head with two labels says yes.
+# The names, in lower case and without separators, under which a head with two labels says yes.
 POSITIVE = {
     *("1", "label1", "true", "yes", "pos", "positive"),
     *("relevant", "related", "match", "similar", "duplicate", "equivalent", "paraphrase", "entailment"),

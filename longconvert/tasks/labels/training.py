@@ -9,13 +9,13 @@ import datasets
 import pyarrow
 import torch
 from torch import Tensor, nn
-from transformers import PreTrainedModel
+from transformers import EvalPrediction, PreTrainedModel
 
 from ...data.arrow import to_dataset
 from ...modeling.windowing.windows import Window, Windower
-from ..core.losses import LabelMeanTrainer
 from ..core.recipe import load_to_train, window_columns
 from ..core.task import Task
+from ..core.trainer import LabelMeanTrainer
 from .heads import WindowLogits, ensure_padding_token
 
 logger = logging.getLogger("longconvert")
@@ -68,7 +68,7 @@ def window_features(
     return to_dataset(features(), window_columns(windower) | {"labels": label_type, "example": pyarrow.int64()})
 
 
-def logits_by_example(features: datasets.Dataset, prediction: Any) -> Iterator[WindowLogits]:
+def logits_by_example(features: datasets.Dataset, prediction: EvalPrediction) -> Iterator[WindowLogits]:
     """A Trainer's predictions for `window_features`, grouped by example."""
     logits = prediction.predictions[0] if isinstance(prediction.predictions, tuple) else prediction.predictions
     windows = features.select_columns(["example", "first", "column", "size"])

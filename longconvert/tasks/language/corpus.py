@@ -2,9 +2,9 @@
 
 import io
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import datasets
 import pyarrow
@@ -17,10 +17,13 @@ from ...data.fields import TEXT
 from ...data.files import PARQUET, ZIP, ReadOptions, check_text, is_table, open_text, signature, suffix_of
 from ...data.records import JSON_OBJECT, Records, Source, local_files, name_of
 from ...data.splits import SPLIT_OF_WORD
+from ...data.tally import Tally
 from ...modeling.windowing.blocks import BLOCK_CHARACTERS, blocks
 
 MARKED_UP_SUFFIXES = (*HTML_SUFFIXES, ".pdf", ".docx")
 DOCUMENT_SUFFIXES = (*TEXT_SUFFIXES, *MARKED_UP_SUFFIXES, "", *(f".{word}" for word in SPLIT_OF_WORD))  # ptb.train
+
+Corpus: TypeAlias = Source | Sequence[PathLike]
 
 
 def sources_of(corpus: Any) -> list[Source]:
@@ -28,7 +31,7 @@ def sources_of(corpus: Any) -> list[Source]:
     return list(corpus) if several else [corpus]
 
 
-def documents(corpus: Any, options: ReadOptions) -> Iterator[Iterable[str]]:
+def documents(corpus: Corpus, options: ReadOptions) -> Iterator[Iterable[str]]:
     """Each document as a stream of blocks. A text file is one document, and so is each record of a table."""
     for source in sources_of(corpus):
         files = local_files(source, options)
@@ -114,33 +117,51 @@ def _lines(file: IO[str]) -> Iterator[str]:
         begun = False
 
 
+def numbered_blocks(corpus: Corpus, options: ReadOptions) -> Iterator[dict[str, Any]]:
+    """Each block of `text`, with the number of its `document`."""
+    for number, document in enumerate(documents(corpus, options)):
+        yield from ({"document": number, "text": block} for block in document)
+
+
 def pack(
-    corpus: Any, tokenizer: PreTrainedTokenizerBase, length: int, *, max_rows: int | None = None, **keywords: Any
+    corpus: Corpus, tokenizer: PreTrainedTokenizerBase, length: int, *, max_rows: int | None = None, **keywords: Any
+) -> datasets.Dataset:
+    """Read a corpus as far as `max_rows` sequences need, and pack it. The `keywords` are those of `ReadOptions`."""
+    options = ReadOptions(**keywords)
+    packed = pack_blocks(numbered_blocks(corpus, options), tokenizer, length, max_rows)
+    report_read(corpus, packed, options.notes)
+    return packed
+
+
+def report_read(corpus: Corpus, packed: datasets.Dataset, notes: Tally) -> None:
+    """Say what was read, or refuse a corpus that gave no sequence."""
+    if not len(packed):
+        raise ValueError(f"{name_of(corpus)} is empty: it holds no text{notes.summary()}.")
+    notes.log()
+
+
+def pack_blocks(
+    texts: Iterable[dict[str, Any]], tokenizer: PreTrainedTokenizerBase, length: int, max_rows: int | None = None
 ) -> datasets.Dataset:
     """Sequences of `tokens` that make `length` once the special tokens are around them, and a shorter last one."""
     room = length - tokenizer.num_special_tokens_to_add()
     if room < 2 or (max_rows is not None and max_rows < 1):
         raise ValueError("The length must leave room for at least two tokens of text, in at least one sequence.")
     between = tokenizer.eos_token_id if tokenizer.sep_token_id is None else tokenizer.sep_token_id
-    options = ReadOptions(**keywords)
 
-    def sequences() -> Iterator[dict[str, Any]]:
+    def sequences() -> Iterator[list[int]]:
         waiting: list[int] = []
-        for document in documents(corpus, options):
+        for _, document in itertools.groupby(texts, key=lambda block: block["document"]):
             if waiting and between is not None:
                 waiting.append(between)
             for block in document:
-                encoded = tokenizer(block, add_special_tokens=False, split_special_tokens=True, verbose=False)
+                encoded = tokenizer(block["text"], add_special_tokens=False, split_special_tokens=True, verbose=False)
                 waiting += encoded.input_ids
                 whole = len(waiting) // room * room
-                yield from ({"tokens": waiting[first : first + room]} for first in range(0, whole, room))
+                yield from (waiting[first : first + room] for first in range(0, whole, room))
                 del waiting[:whole]
         if len(waiting) > 1:
-            yield {"tokens": waiting}
+            yield waiting
 
-    sized = (item | {"length": len(item["tokens"])} for item in itertools.islice(sequences(), max_rows))
-    packed = to_dataset(sized, {"tokens": pyarrow.list_(pyarrow.int32()), "length": pyarrow.int64()})
-    if not len(packed):
-        raise ValueError(f"{name_of(corpus)} is empty: it holds no text{options.notes.summary()}.")
-    options.notes.log()
-    return packed
+    rows = ({"tokens": tokens, "length": len(tokens)} for tokens in itertools.islice(sequences(), max_rows))
+    return to_dataset(rows, {"tokens": pyarrow.list_(pyarrow.int32()), "length": pyarrow.int64()})

@@ -1,35 +1,16 @@
 """Scoring a language model on text that is packed into sequences of its full length."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
-import datasets
-import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from transformers import PreTrainedModel
 
 from ...checkpoints.checkpoint import Checkpoint
-from ...data.tally import Tally
 from ..core.outcomes import EvaluationReport, Outcome, mean
-from ..core.reader import Reader, checksum, source_keywords
 from ..core.scoring import Scorer
 from ..core.task import Task, Windowing
-from ..core.trained_on import read_record
-from .corpus import pack
 from .predicting import LanguagePredictor, loss_metrics
-
-FEWEST_TO_SPLIT = 10
-MOST_HELD_OUT = 64
-SHINGLE_TOKENS = 24
-ENDING_TOKENS = 8
-LONGEST_WINNOWING_WINDOW = 128
-
-
-@dataclass(frozen=True)
-class PackedText:
-    examples: datasets.Dataset
-    notes: Tally = field(default_factory=Tally)
+from .reading import PackedText
 
 
 class LanguageReport(EvaluationReport):
@@ -41,50 +22,6 @@ class LanguageReport(EvaluationReport):
     loss: float
     bits_per_token: float
     perplexity: float
-
-
-def read_packed(task: Task, source: Any, splits: Sequence[str], most: int | None) -> PackedText:
-    keywords = source_keywords(task.options)
-    return PackedText(pack(source, task.tokenizer, task.max_length, splits=splits, max_rows=most, **keywords))
-
-
-def _winnowed(ids: Sequence[int]) -> list[str]:
-    """Checksums that any sequence shares with this one if the two have a long passage in common, however it is packed.
-
-    This is winnowing: every run of tokens (a shingle) is hashed, and the least hash in each window of them is kept.
-    """
-    window = min(max(len(ids) // 8, 1), LONGEST_WINNOWING_WINDOW)
-    if len(ids) < SHINGLE_TOKENS + window:
-        return []
-    multipliers = np.cumprod(np.full(SHINGLE_TOKENS, 0x9E3779B97F4A7C15, dtype=np.uint64))
-    hashes = sliding_window_view(np.array(ids, dtype=np.uint64), SHINGLE_TOKENS) @ multipliers
-    return [f"{least:016x}" for least in np.unique(sliding_window_view(hashes, window).min(1))]
-
-
-class LanguageReader(Reader):
-    def read(self, source: Any, splits: Sequence[str]) -> PackedText:
-        """With `max_examples`, only the start of a large corpus is read, unless the model may have trained on that."""
-        most = None if read_record(self.task.checkpoint.folder) else self.task.options.max_examples
-        return read_packed(self.task, source, splits, most)
-
-    def documents(self, data: PackedText) -> Iterator[list[str]]:
-        """None, since packing has joined them."""
-        for _ in range(self.count(data)):
-            yield []
-
-    def checksums(self, data: PackedText) -> Iterator[list[str]]:
-        for ids in data.examples["tokens"]:
-            # A text's last sequence can be too short to winnow, but it always ends in the same way.
-            yield [checksum(str(ids[-ENDING_TOKENS:])), *_winnowed(ids)]
-
-    def split(self, data: PackedText) -> tuple[PackedText, PackedText | None]:
-        """The last twentieth is held out, since neighbouring sequences share documents."""
-        count = self.count(data)
-        if count < FEWEST_TO_SPLIT:
-            return data, None
-        held_out = min(self.task.options.max_examples or MOST_HELD_OUT, max(2, count // 20))
-        training = data.examples.select(range(count - held_out))
-        return PackedText(training), PackedText(data.examples.select(range(count - held_out, count)))
 
 
 class LanguageScorer(Scorer):

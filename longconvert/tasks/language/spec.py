@@ -31,7 +31,7 @@ class MaskedLanguageOptions(LanguageOptions):
 
 SHARED: dict[str, Any] = {
     "predictor": "language.predicting.LanguagePredictor",
-    "reader": "language.scoring.LanguageReader",
+    "reader": "language.reading.LanguageReader",
     "scorer": "language.scoring.LanguageScorer",
     "recipe": "language.training.LanguageRecipe",
     "head": "language-model",

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import TrainerCallback
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from ...modeling.windowing.batching import IGNORED
-from ..core.losses import LabelMeanTrainer
+from ..core.trainer import LabelMeanTrainer
 from .objectives import Objective, summed_loss
 
 
@@ -31,5 +31,5 @@ class NewMasksEachEpoch(TrainerCallback):
     def __init__(self, objective: Objective) -> None:
         self.objective = objective
 
-    def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_epoch_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         self.objective.epoch = int((state.epoch or 0) + 1e-6)

@@ -1,18 +1,20 @@
 """Continuing a language model's pretraining."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-import datasets
-from transformers import TrainingArguments
+import pyarrow
+from transformers import EvalPrediction, TrainingArguments
 
-from ...common.folders import PathLike
+from ...data.arrow import to_dataset
+from ...data.files import ReadOptions
 from ..core.caching import cached_features
-from ..core.recipe import Prepared, Recipe, load_to_train, require_head_class
+from ..core.reader import source_keywords
+from ..core.recipe import Prepared, Recipe, load_to_train
+from .corpus import Corpus, numbered_blocks, pack_blocks, report_read
 from .predicting import loss_metrics, objective_of
-from .scoring import PackedText, read_packed
+from .reading import PackedText, read_packed
 from .trainer import LanguageTrainer, NewMasksEachEpoch
 
 
@@ -22,19 +24,20 @@ class LanguageRecipe(Recipe):
 
     def defaults(self, given: dict[str, Any]) -> dict[str, Any]:
         objective_of(self.task)
-        require_head_class(self.task)
-        return {"label_names": ["labels"]}
+        return super().defaults(given)
 
-    def read(self, source: Any, splits: Sequence[str], like: PackedText | None = None) -> PackedText:
-        most = None if like is None else self.task.options.max_examples
-        files = _file_stamps(source)
-        if files is None:
-            return read_packed(self.task, source, splits, most)
-
-        def pack() -> datasets.Dataset:
-            return read_packed(self.task, source, splits, most).examples
-
-        return PackedText(cached_features(self.task, pack, files, list(splits), most))
+    def read(self, source: Corpus, splits: Sequence[str], like: PackedText | None = None) -> PackedText:
+        if like is not None:
+            return read_packed(self.task, source, splits, self.task.options.max_examples)
+        # The text is read in any case, since the cache knows it by its content.
+        options = ReadOptions(splits=splits, **source_keywords(self.task.options))
+        texts = to_dataset(
+            numbered_blocks(source, options), {"document": pyarrow.int64(), "text": pyarrow.large_string()}
+        )
+        make = partial(pack_blocks, texts, self.task.tokenizer, self.task.max_length)
+        packed = cached_features(self.task, make, texts)
+        report_read(source, packed, options.notes)
+        return PackedText(packed)
 
     def prepare(self, training: PackedText, held_out: PackedText | None, arguments: TrainingArguments) -> Prepared:
         objective = objective_of(self.task, arguments.seed)
@@ -48,18 +51,6 @@ class LanguageRecipe(Recipe):
         return Prepared(model, new_tensors, keywords)
 
 
-def _file_stamps(source: Any) -> list[tuple[str, int, int]] | None:
-    """The path, size and time of change of each file of a corpus; None unless it is all local files and folders."""
-    stamps = []
-    for name in source if isinstance(source, list | tuple) else [source]:
-        if not isinstance(name, PathLike) or not os.path.exists(name):  # noqa: PTH110 - `Path` raises for a long text.
-            return None
-        path = Path(name).resolve()
-        files = [path] if path.is_file() else sorted(filter(Path.is_file, path.rglob("*")))
-        stamps += [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    return stamps or None
-
-
-def _compute_metrics(prediction: Any) -> dict[str, float]:
+def _compute_metrics(prediction: EvalPrediction) -> dict[str, float]:
     """`LanguageTrainer` gives each batch's summed loss as its prediction, and its count of tokens as its label."""
     return loss_metrics(float(prediction.predictions.sum() / prediction.label_ids.sum()))

@@ -11,9 +11,9 @@ from transformers import PreTrainedModel
 from ...data.documents import Document
 from ...modeling.windowing.tokens import Tokens, tokenize
 from ...modeling.windowing.windows import Window
-from ..core.predicting import Predictor, Record
+from ..core.predicting import Record, require_readable
 from ..core.task import Task, Windowing, texts_from
-from ..labels.heads import ensure_padding_token, labels_of, window_logits
+from ..labels.heads import HeadPredictor, labels_of, window_logits
 from ..passages.bm25 import Terms
 from ..passages.evidence import sentence_span
 from ..passages.skimming import Skimmer
@@ -23,7 +23,7 @@ CANDIDATE_SENTENCES = 8  # This many of the sentences that match a statement bes
 SHORT_PREMISE = 128  # NLI models learn on a sentence or two. Up to this many tokens, their verdict stands as it is.
 
 
-class NLIPredictor(Predictor):
+class NLIPredictor(HeadPredictor):
     """The document is the premise, and comes first. The statement, or hypothesis, stands in every window."""
 
     def __init__(self, task: Task, windowing: Windowing) -> None:
@@ -47,6 +47,7 @@ class NLIPredictor(Predictor):
             self.columns = ("statement", "label", "score", "scores", "sentence", "start", "end", "page")
             if not self.statements or options.hypothesis_template:
                 raise ValueError("Give --statement or --statements; or give --label, with any --hypothesis-template.")
+        require_readable(task, self.labels or self.statements, "label" if self.labels else "statement")
         self.windower = task.windower(windowing)
         self.skimmer = Skimmer(self.windower, options.skim)
         self.repeated = {text: self.windower.repeated(text, "second", "statement") for text in self.statements}
@@ -63,11 +64,6 @@ class NLIPredictor(Predictor):
         if "{}" not in template:
             raise ValueError(f"The hypothesis template needs {{}} where the label goes; got {template!r}.")
         return [template.replace("{}", label) for label in self.labels]
-
-    def load(self, device: str | None) -> PreTrainedModel:
-        model = super().load(device)
-        ensure_padding_token(model, self.task.tokenizer)
-        return model
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"statements": self.statements, "statements_file": None, "labels": self.labels}

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
 
@@ -65,7 +66,7 @@ def generation_config(task: Task, model: PreTrainedModel, default_length: int | 
     return config
 
 
-def decode(tokenizer: PreTrainedTokenizerBase, ids: Any) -> list[str]:
+def decode(tokenizer: PreTrainedTokenizerBase, ids: Tensor | np.ndarray) -> list[str]:
     return [text.strip() for text in tokenizer.batch_decode(ids, skip_special_tokens=True)]
 
 

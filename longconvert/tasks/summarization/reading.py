@@ -1,18 +1,20 @@
 """Reading texts with their summaries."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import datasets
 import pyarrow
 
+from ...common.extras import require
 from ...data import meetings
 from ...data.arrow import to_dataset
 from ...data.fields import TEXT, Fields
 from ...data.files import ReadOptions
 from ...data.records import Records, Source, name_of
 from ...data.tally import Tally
+from ..core.reader import Reader, source_keywords
 
 SUMMARY = ("summary", "highlights", "abstract", "note", "target", "tldr", "output", "reference")
 OTHER_TEXT = ("source", "input", "description", "chapter")  # As often, these say something about the text.
@@ -63,3 +65,10 @@ def _of_meeting(meeting: Fields, notes: Tally) -> tuple[str, str]:
     for _ in others:
         notes.add("further_general_queries_left_out", meeting.where)
     return meetings.transcript(meeting), first
+
+
+class SummarizeReader(Reader):
+    def read(self, source: Source, splits: Sequence[str]) -> SummaryData:
+        require("summarize")
+        options = self.task.options
+        return read_summaries(source, splits=splits, summary_column=options.summary_column, **source_keywords(options))

@@ -10,13 +10,11 @@ from typing import Any
 import regex
 from transformers import PreTrainedModel
 
-from ...common.extras import require
 from ..core.outcomes import EvaluationReport, Outcome
-from ..core.reader import Reader, source_keywords
 from ..core.scoring import Scorer
 from ..core.task import Windowing
 from .predicting import SummarizePredictor
-from .reading import SummaryData, read_summaries
+from .reading import SummaryData
 
 METRICS = ("rouge1", "rouge2", "rougeL")
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -32,13 +30,6 @@ class SummarizationReport(EvaluationReport):
     rouge2: float
     rougeL: float
     truncated: int  # How many summaries the length limit ended.
-
-
-class SummarizeReader(Reader):
-    def read(self, source: Any, splits: Sequence[str]) -> SummaryData:
-        require("summarize")
-        options = self.task.options
-        return read_summaries(source, splits=splits, summary_column=options.summary_column, **source_keywords(options))
 
 
 class SummarizeScorer(Scorer):

@@ -29,7 +29,7 @@ class SummarizeOptions(SampleOptions):
 SUMMARIZE = TaskSpec(
     name="summarize",
     predictor="summarization.predicting.SummarizePredictor",
-    reader="summarization.scoring.SummarizeReader",
+    reader="summarization.reading.SummarizeReader",
     scorer="summarization.scoring.SummarizeScorer",
     recipe="summarization.training.SummarizeRecipe",
     options=SummarizeOptions,

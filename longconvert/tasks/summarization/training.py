@@ -1,5 +1,6 @@
 """Training an encoder-decoder to summarize."""
 
+import logging
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -9,18 +10,23 @@ import numpy as np
 import pyarrow
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import Seq2SeqTrainer, Seq2SeqTrainingArguments, TrainingArguments
+from transformers import EvalPrediction, PreTrainedModel, Seq2SeqTrainer, Seq2SeqTrainingArguments, TrainingArguments
 
 from ...data.arrow import to_dataset
 from ...modeling.windowing.batching import IGNORED, Collator
+from ...modeling.windowing.tokens import tokenize
 from ..core.caching import cached_features
-from ..core.losses import LabelMeanTrainer
-from ..core.recipe import Prepared, Recipe, check_lengths, load_to_train, require_head_class
+from ..core.predicting import unknown_characters
+from ..core.recipe import Prepared, Recipe, check_lengths, load_to_train
 from ..core.scoring import scorer_of
+from ..core.trainer import LabelMeanTrainer
 from .predicting import decode, decoder_limit, generation_config, prefix_of, require_encoder_decoder
 from .reading import SummaryData
 from .scoring import rouge_outcomes
 
+logger = logging.getLogger("longconvert")
+
+LOST = "summary_characters_lost"
 LENGTH_MARGIN = 1.25  # A new document's summary may be somewhat longer than any in the data.
 
 
@@ -41,19 +47,19 @@ class SummarizeRecipe(Recipe):
 
     def defaults(self, given: dict[str, Any]) -> dict[str, Any]:
         require_encoder_decoder(self.task)
-        require_head_class(self.task)
         # Generating is slow, and float16 overflows in some encoder-decoders.
-        return {"label_names": ["labels"], "predict_with_generate": True, "eval_strategy": "no", "fp16": False}
+        return super().defaults(given) | {"predict_with_generate": True, "eval_strategy": "no", "fp16": False}
 
     def prepare(self, training: SummaryData, held_out: SummaryData | None, arguments: TrainingArguments) -> Prepared:
         """The prefix and the generation settings are saved with the model, which is then used as it was evaluated."""
         tokenizer = self.task.tokenizer
         features = self._features(training)
         self._check_lengths(features, training)
+        self._count_lost_characters(training)
         keywords = {"train_dataset": features, "data_collator": Collator(tokenizer, label_names=("labels",))}
         if held_out is not None:
 
-            def compute_metrics(prediction: Any) -> dict[str, Any]:
+            def compute_metrics(prediction: EvalPrediction) -> dict[str, Any]:
                 ids = np.where(prediction.predictions == IGNORED, tokenizer.pad_token_id, prediction.predictions)
                 outcomes = rouge_outcomes(decode(tokenizer, ids), held_out.examples["summary"])
                 return scorer_of(self.task).metrics(list(outcomes))
@@ -71,7 +77,7 @@ class SummarizeRecipe(Recipe):
         model.config.task_specific_params = saved | {"summarization": {"prefix": prefix_of(self.task)}}
         return Prepared(model, new_tensors, keywords)
 
-    def finish(self, model: Any) -> None:
+    def finish(self, model: PreTrainedModel) -> None:
         """Save the limit as `max_new_tokens`, since a small `max_length` is taken for Transformers' old default."""
         config = model.generation_config
         config.max_new_tokens = config.max_length - 1
@@ -115,3 +121,15 @@ class SummarizeRecipe(Recipe):
                     "pass --truncate to train on its beginning."
                 )
             data.notes.add("summaries_truncated", f"example {number}, to {limit} tokens")
+
+    def _count_lost_characters(self, data: SummaryData) -> None:
+        """A model learns to leave out the characters of a summary that its tokenizer lacks, as T5's does `<`."""
+        for number, summary in enumerate(data.examples["summary"], 1):
+            for character in unknown_characters(self.task, tokenize(self.task.tokenizer, summary)):
+                data.notes.add(LOST, f"{character!r} in summary {number}")
+        if LOST in data.notes:
+            logger.warning(
+                "The summaries lose %(count)d characters that the tokenizer lacks, such as %(example)s, so the model "
+                "cannot learn to write them. Add them to the tokenizer, or use another model.",
+                data.notes[LOST],
+            )

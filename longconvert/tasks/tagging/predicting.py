@@ -1,27 +1,23 @@
 """Finding the entities in a document."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
 import torch
 from transformers import PreTrainedModel
 
 from ...data.documents import Document
 from ...modeling.windowing.tokens import Tokens
 from ...modeling.windowing.windows import best_placed, columns_of
-from ..core.predicting import Predictor, Record
-from ..labels.heads import WindowLogits, ensure_padding_token, labels_of, require_head, window_logits
+from ..core.predicting import Record
+from ..labels.heads import HeadPredictor, WindowLogits, labels_of, window_logits
 from .schemes import entities_of, with_prefix
-from .words import words_of
+from .words import breaks_in, words_of
 
 
-class TagPredictor(Predictor):
+class TagPredictor(HeadPredictor):
     columns = ("label", "text", "score", "start", "end", "page")
-
-    def load(self, device: str | None) -> PreTrainedModel:
-        require_head(self.task)
-        model = super().load(device)
-        ensure_padding_token(model, self.task.tokenizer)
-        return model
 
     def predict(self, model: PreTrainedModel, documents: Sequence[Document]) -> Iterator[list[Record]]:
         min_score = self.task.options.min_score or 0
@@ -51,10 +47,13 @@ def decode_entities(labels: Sequence[str], tokens: Tokens, windows: WindowLogits
     starts, ends, first_tokens = words_of(tokens).T
     word_tags = [tags[output] for output in outputs[first_tokens].tolist()]
     word_scores = scores[first_tokens]
+    breaks = np.searchsorted(starts, breaks_in(tokens.text))
     entities = []
-    for label, first, last in entities_of(word_tags):
-        start = int(starts[first])
-        end = int(ends[last])
-        score = float(word_scores[first : last + 1].mean())
-        entities.append({"label": label, "text": tokens.text[start:end], "score": score, "start": start, "end": end})
+    for begin, stop in itertools.pairwise(np.unique([0, *breaks, len(starts)])):
+        for label, first, last in entities_of(word_tags[begin:stop]):
+            start = int(starts[begin + first])
+            end = int(ends[begin + last])
+            score = float(word_scores[begin + first : begin + last + 1].mean())
+            text = tokens.text[start:end]
+            entities.append({"label": label, "text": text, "score": score, "start": start, "end": end})
     return entities

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from ...data.fields import TEXT, Fields, count_known
 from ...data.files import OLD_OFFICE, PARQUET, ZIP, ReadOptions, is_table, open_text, signature, suffix_of
 from ...data.records import JSON_OBJECT, Records, Source, local_files, name_of
 from ...data.tally import Tally
+from ..core.reader import Reader, source_keywords
 from .conll import read_conll
 from .sentences import from_sentences
 from .spans import from_spans
@@ -143,3 +144,9 @@ def _tag_names(items: list[Any], classes: list[str] | None, where: str) -> list[
     if all(re.fullmatch(r"-?\d+", tag) for tag in tags):
         raise ValueError(f"{where}: the tags are numbers, and nothing names them; write them as O, B-PER and so on.")
     return tags
+
+
+class TagReader(Reader):
+    def read(self, source: Source, splits: Sequence[str]) -> TaggedData:
+        options = self.task.options
+        return read_tagged(source, splits=splits, label_column=options.label_column, **source_keywords(options))

@@ -9,13 +9,12 @@ from transformers import PreTrainedModel
 
 from ..core.outcomes import EvaluationReport, Outcome
 from ..core.predicting import Record
-from ..core.reader import Reader, source_keywords
 from ..core.scoring import Scorer
 from ..core.task import Windowing
 from ..labels.heads import class_scores, labels_of, precision_recall_f1
 from ..labels.names import parse_label_map
 from .predicting import TagPredictor
-from .reading import TaggedData, read_tagged
+from .reading import TaggedData
 from .schemes import with_prefix
 
 logger = logging.getLogger("longconvert")
@@ -29,12 +28,6 @@ class TaggingReport(EvaluationReport):
     recall: float
     f1: float
     by_class: list[dict[str, Any]]
-
-
-class TagReader(Reader):
-    def read(self, source: Any, splits: Sequence[str]) -> TaggedData:
-        options = self.task.options
-        return read_tagged(source, splits=splits, label_column=options.label_column, **source_keywords(options))
 
 
 def entity_types(labels: Sequence[str]) -> set[str]:

@@ -20,7 +20,7 @@ class TagOptions(SampleOptions, LabelMapOptions):
 TAG = TaskSpec(
     name="tag",
     predictor="tagging.predicting.TagPredictor",
-    reader="tagging.scoring.TagReader",
+    reader="tagging.reading.TagReader",
     scorer="tagging.scoring.TagScorer",
     recipe="tagging.training.TagRecipe",
     options=TagOptions,

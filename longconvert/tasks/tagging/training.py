@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow
 from torch import Tensor
 from torch.nn import functional
-from transformers import TrainingArguments
+from transformers import EvalPrediction, TrainingArguments
 
 from ...modeling.windowing.batching import IGNORED, Collator
-from ...modeling.windowing.windows import Window, columns_of
+from ...modeling.windowing.windows import Window, columns_of, tokens_in
 from ..core.caching import cached_features
-from ..core.recipe import Prepared, Recipe, require_head_class
+from ..core.recipe import Prepared, Recipe
 from ..core.scoring import scorer_of
 from ..labels.heads import labels_of
 from ..labels.training import LabellingTrainer, load_with_labels, logits_by_example, numbers_in, window_features
@@ -28,10 +28,6 @@ from .words import word_labels, words_of
 class TagRecipe(Recipe):
     trainer_class = LabellingTrainer
     smooths_labels = True
-
-    def defaults(self, given: dict[str, Any]) -> dict[str, Any]:
-        require_head_class(self.task)
-        return {"label_names": ["labels"]}
 
     def prepare(self, training: TaggedData, held_out: TaggedData | None, arguments: TrainingArguments) -> Prepared:
         labels, keep_head = self._choose_labels(training)
@@ -78,7 +74,7 @@ class TagRecipe(Recipe):
             targets = np.full(len(tokens), IGNORED)
             targets[words[:, 2]] = word_labels(words, entities, outputs)
             for window in windower.windows(tokens):
-                part = slice(window["first"], window["first"] + window["size"])
+                part = tokens_in(window)
                 window_targets = np.full(len(window["input_ids"]), IGNORED)
                 window_targets[columns_of(window, part)] = targets[part]
                 yield window, window_targets
@@ -87,10 +83,10 @@ class TagRecipe(Recipe):
         make = partial(window_features, windower, examples, pyarrow.list_(pyarrow.int32()))
         return cached_features(self.task, make, data.examples, labels)
 
-    def _compute_metrics(self, data: TaggedData, features: datasets.Dataset, labels: list[str]) -> Callable[[Any], Any]:
+    def _compute_metrics(self, data: TaggedData, features: datasets.Dataset, labels: list[str]) -> Callable:
         windower = self.task.windower()
 
-        def compute_metrics(prediction: Any) -> dict[str, float]:
+        def compute_metrics(prediction: EvalPrediction) -> dict[str, float]:
             outcomes = []
             for example, windows in zip(data.examples, logits_by_example(features, prediction), strict=True):
                 found = decode_entities(labels, windower.tokenize(example["text"]), windows)

@@ -1,5 +1,6 @@
 """Words, which are what a tagger labels. Each is read at its first token."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
@@ -36,6 +37,20 @@ def _continues_word(text: str, word_end: int, token_start: int) -> bool:
 def _is_in_word(character: str) -> bool:
     is_letter = unicodedata.category(character)[0] in "LMN"
     return is_letter and not unicodedata.name(character, "").startswith(SCRIPTS_WITHOUT_SPACES)
+
+
+def breaks_in(text: str) -> list[int]:
+    """The offsets that no entity crosses: those between cells, table rows, paragraphs and pages.
+
+    A row is a line with a tab after a cell. Any other single line break only wraps a paragraph.
+    """
+    breaks = [match.start() for match in re.finditer("[\t\f\u2029]", text)]
+    start = 0
+    for line in text.splitlines(keepends=True):
+        if line.isspace() or "\t" in line.lstrip():
+            breaks += [start, start + len(line)]
+        start += len(line)
+    return breaks
 
 
 def word_labels(words: np.ndarray, entities: Sequence[dict[str, Any]], outputs: dict[str, int]) -> np.ndarray:

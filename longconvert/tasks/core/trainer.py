@@ -1,4 +1,4 @@
-"""A loss in which every label weighs the same, however the labels fall into batches, devices and processes."""
+"""A Trainer for which every label weighs the same, however the labels fall into batches, devices and processes."""
 
 from typing import Any
 

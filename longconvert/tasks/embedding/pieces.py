@@ -3,13 +3,14 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from torch import Tensor
 
 from ...modeling.windowing.batching import ACCELERATOR_BATCH_TOKENS, BATCHES_SORTED_TOGETHER, CPU_BATCH_TOKENS, buffered
-from ...modeling.windowing.tokens import LONE_SURROGATE, Tokens
+from ...modeling.windowing.tokens import LONE_SURROGATE, Tokens, compose_accents
 from ...modeling.windowing.windows import RepeatedText, Windower
+from ..core.predicting import Model
 
 Item = TypeVar("Item")
 
@@ -40,7 +41,7 @@ def pieces_of(windower: Windower, tokens: Tokens, repeated: RepeatedText, query:
 
 
 def run_pieces(
-    model: Any, method: Callable[..., Tensor], length: int, items: Iterable[tuple[Item, list[Piece]]]
+    model: Model, method: Callable[..., Tensor], length: int, items: Iterable[tuple[Item, list[Piece]]]
 ) -> Iterator[tuple[Item, list[Piece], list[Tensor]]]:
     """For each item in order, its pieces and what `method`, such as `model.encode_document`, gives for each."""
     budget = CPU_BATCH_TOKENS if model.device.type == "cpu" else ACCELERATOR_BATCH_TOKENS
@@ -74,5 +75,9 @@ def _by_size(method: Callable[..., Tensor], pieces: Sequence[Piece], length: int
 
 
 def _input_for(piece: Piece) -> str | tuple[str, str]:
-    text = LONE_SURROGATE.sub("\ufffd", piece.text)
-    return text if piece.query is None else (LONE_SURROGATE.sub("\ufffd", piece.query), text)
+    return _cleaned(piece.text) if piece.query is None else (_cleaned(piece.query), _cleaned(piece.text))
+
+
+def _cleaned(text: str) -> str:
+    composed, _ = compose_accents(text)
+    return LONE_SURROGATE.sub("\ufffd", composed)

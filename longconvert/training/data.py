@@ -4,9 +4,9 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
-from ..data.records import label
+from ..data.records import Source, label
 from ..data.splits import choose_split
-from ..tasks.core.reader import evaluation_splits, reader_of
+from ..tasks.core.reader import TaskData, evaluation_splits, reader_of
 from ..tasks.core.trained_on import read_record, record_after, without_trained
 from .plan import Plan
 
@@ -16,14 +16,14 @@ logger = logging.getLogger("longconvert")
 @dataclass(frozen=True)
 class TrainingData:
     name: str
-    training: Any
+    training: TaskData
     notes: dict[str, Any]  # On what the reader left out or mended.
     trained_on: set[str]  # The checksums of all that the model will have been trained on, in any run.
-    held_out: Any | None
+    held_out: TaskData | None
     held_out_name: str | None
 
 
-def read_training_data(plan: Plan, source: Any) -> TrainingData:
+def read_training_data(plan: Plan, source: Source) -> TrainingData:
     """Evaluation is on `eval_data`, or else on the source's validation split, or else on a part that is held out."""
     reader = reader_of(plan.task)
     everything = plan.recipe.read(source, [plan.options.split])
@@ -61,7 +61,7 @@ def read_training_data(plan: Plan, source: Any) -> TrainingData:
     return TrainingData(label(source), training, everything.notes, trained_on, reader.sample(held_out), name)
 
 
-def _validation_split(source: Any, training_split: str, subset: str | None) -> str | None:
+def _validation_split(source: Source, training_split: str, subset: str | None) -> str | None:
     """The name of the source's validation split, if it has one besides the split that is trained on."""
     chosen = choose_split(source, ["validation", training_split], subset)
     return None if chosen == choose_split(source, [training_split], subset) else chosen
