@@ -8,10 +8,11 @@ from ..common.folders import PathLike
 from ..common.options import offered, refuse_others, take, with_keywords
 from ..common.reports import Report
 from ..data.documents import read_document
+from ..tasks.answers.records import Answer, answer_record
 from ..tasks.core.options import InferenceOptions
 from ..tasks.core.task import Task
-from ..tasks.qa.answering import Answer, Query, checked_question
-from ..tasks.qa.predicting import QAPredictor, placed_answer
+from ..tasks.qa.answering import Query, checked_question
+from ..tasks.qa.predicting import QAPredictor
 from ..tasks.qa.spec import QA, QAOptions
 from .loading import load_model
 
@@ -44,13 +45,15 @@ def ask(model: PathLike, question: str | Sequence[str], file: PathLike, **option
 
     task = Task(QA, Checkpoint(model, inference_options.revision), qa_options)
     predictor = QAPredictor(task, task.windowing)
+    if error := predictor.error_in(document):
+        raise ValueError(error)
     loaded, _ = load_model(predictor, inference_options)
     answerer = predictor.answerer(loaded, qa_options.top_k or SPANS_SHOWN)
     queries = [Query(text, document.text) for text in questions]
 
     answers = []
     for query, decoded in zip(queries, answerer.answer_all(queries), strict=True):
-        record = placed_answer(document, query.question, decoded)
+        record = answer_record(document, query.question, decoded)
         answer = Answer(**record)
         answer.update(record)  # Also a `page` of None, which a report would leave out.
         answers.append(answer)

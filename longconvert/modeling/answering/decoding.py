@@ -1,9 +1,10 @@
 """From start and end logits to an answer."""
 
 import heapq
+import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,7 +17,8 @@ from ..windowing.tokens import Tokens
 from ..windowing.windows import Window, columns_of, tokens_in
 
 MAX_ANSWER_TOKENS = 256
-STARTS_FOR_EACH_ANSWER = 1000  # Runners-up are looked for among the likeliest starts.
+USUAL_MIN_SCORE = 0.5  # Of a model that gives several spans, until training has chosen a better one.
+VERDICT_COLUMN = 1  # An answer that starts at this token of the question is yes, and one that ends at it is no.
 
 
 class WindowLogits(NamedTuple):
@@ -42,11 +44,19 @@ class AnswerSpan(NamedTuple):
 
 @dataclass(frozen=True)
 class Decoded:
-    """The best spans of a document, the best first, and whether that one is taken as the answer."""
+    """The best spans of a document, the best first, and how many of them are accepted as its answers."""
 
     spans: list[AnswerSpan]
-    found: bool
-    no_answer_probability: float | None = None  # Only where the model may abstain.
+    accepted: int
+    no_answer_probability: float | None = None  # Only where a model that gives one answer may abstain.
+
+    @property
+    def found(self) -> bool:
+        return self.accepted > 0
+
+    @property
+    def answers(self) -> list[AnswerSpan]:
+        return self.spans[: self.accepted]
 
     @property
     def best(self) -> AnswerSpan:
@@ -58,7 +68,7 @@ class Decoded:
     @property
     def candidates(self) -> list[AnswerSpan]:
         """The runners-up or, if no answer was found, the best spans that were rejected."""
-        return self.spans[1:] if self.found else self.spans
+        return self.spans[self.accepted :]
 
 
 class SpanLogits(NamedTuple):
@@ -115,64 +125,113 @@ def _is_blank(tokens: Tokens, within: slice) -> Tensor:
 
 @dataclass(frozen=True)
 class AnswerDecoder:
-    """Finds a document's best spans. A score is a probability among all its valid spans, and "no answer" if allowed."""
+    """Finds a document's answer, and up to `top_k - 1` runners-up."""
 
     max_answer_tokens: int = MAX_ANSWER_TOKENS
     allow_no_answer: bool = False
     top_k: int = 1
     min_score: float = 0.0
+    all_spans: bool = False  # Whether the model was trained to give every span that answers, and not just one.
+    yes_no: bool = False
 
     def __post_init__(self) -> None:
         if self.max_answer_tokens < 1 or self.top_k < 1:
             raise ValueError("max_answer_tokens and top_k must be at least 1.")
 
     def __call__(self, tokens: Tokens, windows: Sequence[WindowLogits]) -> Decoded:
+        verdict, leads = _verdict_leads(windows) if self.yes_no else ("", torch.tensor([-torch.inf]))
+        decode = self._every_span if self.all_spans else self._best_span
+        return decode(tokens, windows, verdict, leads) if (tokens.ends > tokens.starts).any() else Decoded([], 0)
+
+    def _best_span(self, tokens: Tokens, windows: Sequence[WindowLogits], verdict: str, leads: Tensor) -> Decoded:
+        """A score is a probability among all valid spans, with yes, no and "no answer" if they are allowed."""
         logits = span_logits(tokens, windows, self.max_answer_tokens)
         # A document has no answer only if none of its windows has one.
         no_answer = torch.tensor(min(window.no_answer_logit() for window in windows))
-        total = logits.total.logsumexp(dim=0)
+        verdicts = no_answer + leads
+        total = logits.total.logsumexp(dim=0).logaddexp(verdicts.logsumexp(dim=0))
         if self.allow_no_answer:
             total = total.logaddexp(no_answer)
 
-        spans = _distinct_spans(tokens, windows, logits, float(total), self.top_k)
-        if not spans:
-            return Decoded([], found=False)
+        best = logits.best.max().maximum(verdicts.max())
+        if verdicts.max() > logits.best.max():
+            spans = [AnswerSpan(verdict, math.exp(best - total), None, None)]
+        else:
+            spans = list(itertools.islice(_distinct_spans(tokens, windows, logits, float(total)), self.top_k))
+        found = any(span.score >= self.min_score for span in spans)
+        if not (spans and self.allow_no_answer):
+            return Decoded(spans, int(found))
+        # Against the best answer alone, so that it is above a half exactly when the model abstains.
+        no_answer_probability = float(torch.sigmoid((no_answer - best).double()))
+        return Decoded(spans, int(found and no_answer_probability <= 0.5), no_answer_probability)
 
-        found = spans[0].score >= self.min_score
-        if not self.allow_no_answer:
-            return Decoded(spans, found)
-        # Against the best span alone, so that it is above a half exactly when the model abstains.
-        no_answer_probability = float(torch.sigmoid((no_answer - logits.best.max()).double()))
-        return Decoded(spans, found and no_answer_probability <= 0.5, no_answer_probability)
+    def _every_span(self, tokens: Tokens, windows: Sequence[WindowLogits], verdict: str, leads: Tensor) -> Decoded:
+        """Each span has a probability of its own, and is accepted if that reaches `min_score`."""
+        windows = [_log_probabilities(window) for window in windows]
+        logits = span_logits(tokens, windows, self.max_answer_tokens)
+        ranked = _distinct_spans(tokens, windows, logits, 0.0)
+        if functional.logsigmoid(leads.max()) > logits.best.max():
+            ranked = iter([AnswerSpan(verdict, float(leads.max().sigmoid()), None, None)])
+        spans: list[AnswerSpan] = []
+        accepted = 0
+        for span in ranked:
+            if span.score >= self.min_score or not (spans or self.allow_no_answer):
+                accepted += 1
+            elif len(spans) >= max(accepted - 1, 0) + self.top_k:
+                break
+            spans.append(span)
+        return Decoded(spans, accepted)
+
+
+def _verdict_leads(windows: Sequence[WindowLogits]) -> tuple[str, Tensor]:
+    """The likelier of yes and no, and the logits by which each beats "no answer" in its best window."""
+    yes = max(float(window.start[VERDICT_COLUMN] - window.start[0]) for window in windows)
+    no = max(float(window.end[VERDICT_COLUMN] - window.end[0]) for window in windows)
+    return "yes" if yes > no else "no", torch.tensor([yes, no])
+
+
+def _log_probabilities(logits: WindowLogits) -> WindowLogits:
+    """Logits whose sum, for a start and an end, is the log of that span's own probability.
+
+    A token starts or ends a span by as much as it beats "no answer". A span needs its start, its end, and no other
+    start or end between them. The product's root is taken, since a start and its end are one piece of evidence.
+    """
+    start = logits.start.float() - logits.start[0]
+    end = logits.end.float() - logits.end[0]
+    no_start = functional.logsigmoid(-start)
+    no_end = functional.logsigmoid(-end)
+    none_so_far = (no_start + no_end).cumsum(dim=0) - no_end
+    start = functional.logsigmoid(start) - none_so_far
+    end = functional.logsigmoid(end) + none_so_far
+    return WindowLogits(logits.window, start / 2, end / 2)
 
 
 def _distinct_spans(
-    tokens: Tokens, windows: Sequence[WindowLogits], logits: SpanLogits, total: float, count: int
-) -> list[AnswerSpan]:
-    """The best span, and then the best that are other answers. `total` is the logit that has probability 1."""
-    best, firsts = logits.best.topk(min(len(tokens), count * STARTS_FOR_EACH_ANSWER))
-    queue = list(zip((-best).tolist(), firsts.tolist(), logits.last_token[firsts].tolist(), strict=True))
-    heapq.heapify(queue)
+    tokens: Tokens, windows: Sequence[WindowLogits], logits: SpanLogits, total: float
+) -> Iterator[AnswerSpan]:
+    """The best span, and then each that holds a word, and neither overlaps a better one nor repeats its words.
 
-    spans: list[AnswerSpan] = []
-    taken_firsts: list[int] = []
-    while queue and len(spans) < count:
+    `total` is the logit that has probability 1.
+    """
+    queue = list(zip((-logits.best).tolist(), itertools.count(), logits.last_token.tolist()))
+    heapq.heapify(queue)
+    is_taken = np.zeros(len(tokens.text), dtype=bool)  # By character, since several tokens may share one.
+    taken_words: set[tuple[str, ...]] = set()
+    while queue and queue[0][0] < math.inf:
         negated_logit, first, last = heapq.heappop(queue)
-        if negated_logit == math.inf:
-            break
-        in_the_way = [taken for taken in taken_firsts if first < taken <= last]
-        if in_the_way:  # The span runs on into a better answer, so it has to end before that.
-            window = windows[int(logits.window[first])]
-            logit, last = _best_end(tokens, window, slice(first, min(in_the_way)))
-            heapq.heappush(queue, (-logit, first, last))
-            continue
         start, end = tokens.span_of(first, last)
-        probability = math.exp(min(0, -negated_logit - total))
-        span = AnswerSpan(tokens.text[start:end], probability, start, end)
-        if not spans or _is_another_answer(span, spans):
-            spans.append(span)
-            taken_firsts.append(first)
-    return spans
+        if is_taken[start:end].any():
+            free_tokens = int((tokens.ends[first:last] <= start + is_taken[start:end].argmax()).sum())
+            if free_tokens:  # The span runs on into a better answer, so it has to end before that.
+                logit, last = _best_end(tokens, windows[logits.window[first]], slice(first, first + free_tokens))
+                heapq.heappush(queue, (-logit, first, last))
+            continue
+        text = tokens.text[start:end]
+        words = tuple(word for word in re.findall(r"\w+", text.casefold()) if word not in ("a", "an", "the"))
+        if words not in taken_words:
+            yield AnswerSpan(text, math.exp(min(0, -negated_logit - total)), start, end)
+            taken_words |= {words, ()}
+            is_taken[start:end] = True
 
 
 def _best_end(tokens: Tokens, logits: WindowLogits, within: slice) -> tuple[float, int]:
@@ -180,19 +239,3 @@ def _best_end(tokens: Tokens, logits: WindowLogits, within: slice) -> tuple[floa
     columns = columns_of(logits.window, within)
     ends = logits.end[columns].float().masked_fill(_is_blank(tokens, within), -torch.inf)
     return float(logits.start[columns.start] + ends.max()), within.start + int(ends.argmax())
-
-
-def _is_another_answer(span: AnswerSpan, better: Sequence[AnswerSpan]) -> bool:
-    """Whether a span holds a word, and neither overlaps a better one nor repeats its words from another place."""
-    words = _answer_words(span.answer)
-    if not words:
-        return False
-    for other in better:
-        overlaps = span.start < other.end and other.start < span.end  # type: ignore[operator]
-        if overlaps or words == _answer_words(other.answer):
-            return False
-    return True
-
-
-def _answer_words(text: str) -> list[str]:
-    return [word for word in re.findall(r"\w+", text.casefold()) if word not in ("a", "an", "the")]

@@ -9,17 +9,29 @@ from transformers import PreTrainedConfig, PreTrainedModel
 from ..windowing.batching import Item, run_windows
 from ..windowing.tokens import Tokens
 from ..windowing.windows import RepeatedText, Window, Windower
-from .decoding import WindowLogits
+from .decoding import USUAL_MIN_SCORE, AnswerDecoder, WindowLogits
 from .rereading import LONGEST_REREAD, REREAD_TOKENS, blend_logits, likeliest_passages
 
 
-def _saved_facts(config: PreTrainedConfig) -> dict[str, Any]:
-    return getattr(config, "longconvert", {})  # An unconverted model has none.
+def saved_facts(config: PreTrainedConfig) -> dict[str, Any]:
+    """What training has recorded. An unconverted model has a key of its own for that, or none."""
+    return getattr(config, "longconvert", getattr(config, "longconvert_decoding", {}))
 
 
 def knows_no_answer(config: PreTrainedConfig) -> bool:
     """Whether a model was trained on unanswerable questions."""
-    return _saved_facts(config).get("knows_no_answer", False)
+    return saved_facts(config).get("knows_no_answer", False)
+
+
+def saved_decoder(config: PreTrainedConfig, **options: Any) -> AnswerDecoder:
+    """The decoder that a model was trained for. Those of `AnswerDecoder`'s options that are not None overrule it."""
+    facts = saved_facts(config)
+    given = {name: value for name, value in options.items() if value is not None}
+    saved = {"allow_no_answer": knows_no_answer(config), "yes_no": facts.get("knows_yes_no", False)}
+    if facts.get("answers") == "all":
+        saved |= {"all_spans": True, "min_score": facts.get("min_score", USUAL_MIN_SCORE)}
+        saved["allow_no_answer"] |= "min_score" in given  # A user's threshold holds for the best span too.
+    return AnswerDecoder(**saved | given)
 
 
 class AnswerFinder:
@@ -37,7 +49,9 @@ class AnswerFinder:
     ) -> None:
         if reread is not None and reread < 0:
             raise ValueError(f"reread must be at least 0; got {reread!r}.")
-        facts = _saved_facts(model.config)
+        facts = saved_facts(model.config)
+        if reread and (facts.get("answers") == "all" or facts.get("knows_yes_no")):
+            raise ValueError("Rereading chooses one span, and this model gives several, or yes and no; leave it out.")
         self.model = model
         self.windower = windower
         self.mark_question = mark_question

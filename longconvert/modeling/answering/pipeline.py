@@ -1,16 +1,18 @@
 """The `question-answering` pipeline that a QA checkpoint carries, since Transformers no longer has one."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from transformers import Pipeline
 
 from ..windowing.windows import Windower
-from .decoding import MAX_ANSWER_TOKENS, AnswerDecoder, Decoded
-from .finder import AnswerFinder, knows_no_answer
+from .decoding import Decoded
+from .finder import AnswerFinder, saved_decoder
 
-# The options of the pipeline that Transformers had, which mean the same here, and `reread`.
-PIPELINE_OPTIONS = ("top_k", "handle_impossible_answer", "max_answer_len", "max_seq_len", "doc_stride", "reread")
+# The options of the pipeline that Transformers had, which mean the same here, and two of our own.
+FORMER_OPTIONS = ("top_k", "handle_impossible_answer", "max_answer_len", "max_seq_len", "doc_stride")
+PIPELINE_OPTIONS = (*FORMER_OPTIONS, "reread", "min_score")
 
 
 class LongQuestionAnsweringPipeline(Pipeline):
@@ -18,7 +20,7 @@ class LongQuestionAnsweringPipeline(Pipeline):
 
     Call it with `question=` and `context=`, each a text or a list, or with dicts that have those keys. An answer has
     `answer`, its probability `score`, and its offsets `start` and `end`. If `found` is false, the answer is empty.
-    With `top_k` above 1, each question gets a list of answers.
+    `answers` lists every accepted span. With `top_k` above 1, each question gets a list: that, and the runners-up.
     """
 
     _load_tokenizer = True
@@ -61,23 +63,25 @@ class LongQuestionAnsweringPipeline(Pipeline):
         example: dict[str, str],
         top_k: int = 1,
         handle_impossible_answer: bool | None = None,
-        max_answer_len: int = MAX_ANSWER_TOKENS,
+        max_answer_len: int | None = None,
         max_seq_len: int | None = None,
         doc_stride: int | None = None,
         reread: int | None = None,
+        min_score: float | None = None,
     ) -> Decoded:
         config = self.model.config
-        if handle_impossible_answer is None:
-            handle_impossible_answer = knows_no_answer(config)
-        decoder = AnswerDecoder(max_answer_len, handle_impossible_answer, top_k)
+        decoder = saved_decoder(
+            config, max_answer_tokens=max_answer_len, allow_no_answer=handle_impossible_answer, min_score=min_score
+        )
         windower = Windower(self.tokenizer, max_seq_len or config.longconvert["max_length"], doc_stride)
         tokens = windower.tokenize(example["context"])
         logits = AnswerFinder(self.model, windower, reread).read(windower.question(example["question"]), tokens)
-        return decoder(tokens, logits)
+        return replace(decoder, top_k=top_k)(tokens, logits)
 
     def postprocess(self, decoded: Decoded, top_k: int = 1) -> Any:
         spans = [decoded.best, *decoded.candidates]
         answers = [span._asdict() | {"found": decoded.found} for span in spans]
+        answers[0]["answers"] = [span._asdict() for span in decoded.answers]
         return answers[0] if top_k == 1 else answers[:top_k]
 
 

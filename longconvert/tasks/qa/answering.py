@@ -9,13 +9,13 @@ from weakref import WeakKeyDictionary
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from ...checkpoints.checkpoint import window_length
-from ...common.reports import Report
 from ...conversion.abstaining import can_abstain, should_try_abstaining
 from ...families.table import find_family
 from ...modeling.answering.decoding import MAX_ANSWER_TOKENS, AnswerDecoder, Decoded, WindowLogits
-from ...modeling.answering.finder import AnswerFinder, knows_no_answer
+from ...modeling.answering.finder import AnswerFinder, saved_decoder, saved_facts
 from ...modeling.windowing.tokens import Tokens
 from ...modeling.windowing.windows import Window, Windower
+from ..answers.records import Answer, as_answer
 from ..passages.skimming import Skimmer
 from .choices import choose
 from .retrieval import Retriever
@@ -23,30 +23,6 @@ from .retrieval import Retriever
 UNSURE_BELOW = 0.8  # After skimming, passages are read again only if the best span's probability is below this.
 
 _abstaining_sources: WeakKeyDictionary[PreTrainedModel, bool] = WeakKeyDictionary()
-
-
-class Answer(Report):
-    """`score` is the best span's probability, and `start` and `end` are its offsets.
-
-    If no answer was `found`, the answer is empty and has no offsets, and `candidates` are the best spans that were
-    rejected. Otherwise they are the runners-up.
-    """
-
-    id: str | None = None
-    question: str
-    found: bool
-    answer: str
-    score: float
-    start: int | None
-    end: int | None
-    candidates: list[dict[str, Any]]
-    page: int | None = None
-    sentence: str | None = None
-
-
-def as_answer(question: str, decoded: Decoded) -> Answer:
-    candidates = [span._asdict() for span in decoded.candidates]
-    return Answer(question=question, found=decoded.found, **decoded.best._asdict(), candidates=candidates)
 
 
 @dataclass(frozen=True)
@@ -131,18 +107,20 @@ def remember_separator(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBas
         saved["separator_id"] = tokenizer.sep_token_id
 
 
-def may_abstain(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, allowed: bool | None = None) -> bool:
-    """Whether "not found" is a possible answer: as the user says, or else as the model was trained.
+def decoder_of(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, allow_no_answer: bool | None = None, **options: Any
+) -> AnswerDecoder:
+    """The decoder that a model was trained for, with those of `AnswerDecoder`'s options that are not None.
 
-    A converted model's config tells. An unconverted model is tried once, as conversion would try it.
+    An unconverted model that records nothing is tried once for whether it can abstain, as conversion would try it.
     """
-    if allowed is not None:
-        return allowed
-    if find_family(model.config.model_type) is None or not should_try_abstaining(model.config, tokenizer):
-        return knows_no_answer(model.config)
-    if model not in _abstaining_sources:
-        _abstaining_sources[model] = can_abstain(model, tokenizer)
-    return _abstaining_sources[model]
+    config = model.config
+    is_unknown = allow_no_answer is None and not saved_facts(config)
+    if is_unknown and find_family(config.model_type) is not None and should_try_abstaining(config, tokenizer):
+        if model not in _abstaining_sources:
+            _abstaining_sources[model] = can_abstain(model, tokenizer)
+        allow_no_answer = _abstaining_sources[model]
+    return saved_decoder(config, allow_no_answer=allow_no_answer, **options)
 
 
 def answer(
@@ -158,6 +136,7 @@ def answer(
     overlap: int | None = None,
     reread: int | None = None,
     skim: int | None = None,
+    min_score: float | None = None,
 ) -> Answer:
     """Answer one question with a loaded model.
 
@@ -173,14 +152,16 @@ def answer(
         overlap: The tokens that neighbouring windows share.
         reread: How many of the likeliest passages to read again, together. By default the checkpoint's number.
         skim: Read only the sentences that match the question best, in an input of this many tokens.
+        min_score: Reject a span whose probability is below this. By default the checkpoint's threshold, if it has one.
 
     Returns:
-        `question`, `found`, `answer`, its probability `score`, its offsets `start` and `end` in `text`, and the
-        runners-up as `candidates`. If none was found, the answer is empty and `candidates` are the rejected spans.
+        `question`, `found`, `answer`, its probability `score`, its offsets `start` and `end` in `text`, every
+        accepted span as `answers`, and the runners-up as `candidates`. If none was found, the answer is empty and
+        `candidates` are the rejected spans.
     """
     query = Query(checked_question(question), text)
     skimmer = _last_skimmer(tokenizer, len(tokenizer), window_length(model.config, max_length), overlap, skim)
-    decoder = AnswerDecoder(max_answer_tokens, may_abstain(model, tokenizer, allow_no_answer), top_k)
+    decoder = decoder_of(model, tokenizer, allow_no_answer, max_answer_tokens=max_answer_tokens, top_k=top_k, min_score=min_score)
     was_training = model.training
     try:
         answerer = Answerer(model.eval(), skimmer, decoder, reread)

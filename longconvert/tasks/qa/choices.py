@@ -7,7 +7,7 @@ import torch
 from ...modeling.answering.decoding import AnswerSpan, Decoded, WindowLogits
 from ...modeling.windowing.tokens import Tokens
 from ...modeling.windowing.windows import columns_of, tokens_in
-from .locating import Span, occurrences
+from ..answers.locating import Span, occurrences
 
 ABSENT_LOGIT = -1e30  # Of a choice that stands in no window.
 
@@ -24,7 +24,7 @@ def choose(choices: Sequence[str], tokens: Tokens, windows: Sequence[WindowLogit
         start, end = max(logits, key=logits.__getitem__) if logits else (None, None)
         spans.append(AnswerSpan(choice, probability, start, end))
     spans.sort(key=lambda span: span.score, reverse=True)
-    return Decoded(spans[:top_k], found=True)
+    return Decoded(spans[:top_k], accepted=1)
 
 
 def _occurrence_logits(choice: str, tokens: Tokens, windows: Sequence[WindowLogits]) -> dict[Span, float]:

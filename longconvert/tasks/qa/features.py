@@ -17,9 +17,9 @@ from ...modeling.settings import LENGTH_LIMIT
 from ...modeling.windowing.batching import Collator
 from ...modeling.windowing.tokens import Tokens, TooLongError
 from ...modeling.windowing.windows import RepeatedText, Windower
+from ..answers.data import QAData
 from ..core.recipe import window_columns
 from ..passages.skimming import Skimmer
-from .data import QAData
 
 TokenSpan = tuple[int, int]  # An answer's first and last token.
 

@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from ...modeling.answering.decoding import MAX_ANSWER_TOKENS, AnswerDecoder, Decoded, WindowLogits
+from ...modeling.answering.decoding import MAX_ANSWER_TOKENS, USUAL_MIN_SCORE, AnswerDecoder, Decoded, WindowLogits
 from ...modeling.windowing.windows import Windower
+from ..answers.data import QAData
+from ..answers.outcomes import RANKED_SPANS, UNANSWERED, average, outcome_of
+from ..answers.records import Answer, as_answer
 from ..passages.skimming import Skimmer
-from .answering import Answer, Answerer, as_answer, decode, may_abstain, query_of
-from .data import QAData
+from .answering import Answerer, decode, decoder_of, query_of
 from .features import POSITION_COLUMNS, evaluation_features
-from .outcomes import UNANSWERED, average, outcome_of
 
 SHORTEST_WINDOWER = 512
 
@@ -41,11 +42,11 @@ def qa_answers(
         top_k: How many distinct spans to give, the best included.
         max_answer_tokens: The longest answer.
     """
-    decoder = AnswerDecoder(max_answer_tokens, may_abstain(model, tokenizer), top_k)
+    decoder = decoder_of(model, tokenizer, max_answer_tokens=max_answer_tokens, top_k=top_k)
     logits = getattr(predictions, "predictions", predictions)
     answers = []
     for example, decoded in zip(data, _decode_all(data, features, tokenizer, logits, decoder, model), strict=True):
-        answer = as_answer(example["question"], decoded)
+        answer = as_answer(example["question"], decoded, example["name"])
         answer.id = example["id"]
         answers.append(answer)
     return answers
@@ -59,7 +60,7 @@ def qa_metrics(
     model: PreTrainedModel | None = None,
     max_answer_tokens: int = MAX_ANSWER_TOKENS,
 ) -> Callable[[Any], dict[str, float]]:
-    """A `compute_metrics` function for a Trainer, which gives exact match and F1.
+    """A `compute_metrics` function for a Trainer, which gives exact match and F1, and more for required spans.
 
     It also scores any other features that `qa_features` made, as in `trainer.predict(test_features)`.
 
@@ -68,16 +69,22 @@ def qa_metrics(
         features: The Trainer's `eval_dataset`, made from `data` by `qa_features`.
         tokenizer: The tokenizer that made them.
         model: The Trainer's model, so that the answers are exactly those of `answer`. Without it they are those of
-            a model that was trained on such data: not reread, and "not found" if `data` has unanswerable questions.
+            a model that was trained on such data: not reread, and with the kinds of answer that `data` has.
         max_answer_tokens: The longest answer.
     """
 
     def compute_metrics(prediction: Any) -> dict[str, float]:
         scored_data, scored_features = _what_was_predicted(prediction, data, features)
-        allow_no_answer = data.has_unanswerable if model is None else may_abstain(model, tokenizer)
-        decoder = AnswerDecoder(max_answer_tokens, allow_no_answer)
+        top_k = RANKED_SPANS if scored_data.all_required else 1
+        if model is None:
+            min_score = USUAL_MIN_SCORE if data.all_required else 0.0
+            kinds = {"all_spans": data.all_required, "yes_no": data.has_yes_no}
+            decoder = AnswerDecoder(max_answer_tokens, data.has_unanswerable, top_k, min_score, **kinds)
+        else:
+            decoder = decoder_of(model, tokenizer, max_answer_tokens=max_answer_tokens, top_k=top_k)
         answers = _decode_all(scored_data, scored_features, tokenizer, prediction.predictions, decoder, model)
-        return average([outcome_of(example, decoded) for example, decoded in zip(scored_data, answers, strict=True)])
+        pairs = zip(scored_data, answers, strict=True)
+        return average([outcome_of(example, decoded, scored_data.all_required) for example, decoded in pairs])
 
     return compute_metrics
 

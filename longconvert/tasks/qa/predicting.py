@@ -4,20 +4,21 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from transformers import PreTrainedModel
 
 from ...data.documents import Document
-from ...modeling.answering.decoding import AnswerDecoder, Decoded
 from ...modeling.windowing.tokens import TooLongError
+from ..answers.benchmarks import QuestionDocument, question_documents, read_question_files, require_distinct_ids
+from ..answers.outcomes import RANKED_SPANS
+from ..answers.records import COLUMNS, answer_record
+from ..answers.submissions import check_submission, write_submission
 from ..core.predicting import Predictor, Record, require_questions
 from ..core.reader import source_keywords
 from ..core.task import Task, Windowing
-from ..passages.evidence import page_and_sentence
 from ..passages.skimming import Skimmer
-from .answering import Answerer, Query, as_answer, may_abstain
-from .benchmarks import QuestionDocument, question_documents, read_question_files, require_distinct_ids
-from .submissions import check_submission, write_submission
+from .answering import Answerer, Query, decoder_of
 
 REJECTED_SPANS = 3  # How many a question without an answer shows, unless `top_k` says otherwise.
 RETRIEVED_CHUNKS = 3
@@ -29,7 +30,7 @@ class QAPredictor(Predictor):
 
     def __init__(self, task: Task, windowing: Windowing) -> None:
         super().__init__(task, windowing)
-        self.columns = ("question", "found", "answer", "score", "start", "end", "page", "sentence", "candidates")
+        self.columns = ("name", *COLUMNS) if task.question_names else COLUMNS
         if not task.questions:
             self.columns += ("no_answer_probability",)
         self.layouts: set[str] = set()  # Of the files that `read` took questions from.
@@ -49,10 +50,12 @@ class QAPredictor(Predictor):
             check_submission(predictions, files, overwrite=Path(predictions).expanduser().exists())
         for data in data_by_file.values():
             self.layouts.update(data.questions["scorer"])
+            if any(data.questions["name"]) and "name" not in self.columns:
+                self.columns = ("name", *self.columns)
         return self._readable(question_documents(data_by_file))
 
     def _readable(self, documents: Iterable[QuestionDocument]) -> Iterator[Document]:
-        """The documents, each with an error if its question is too long."""
+        """The documents, each with an error if its question is too long or the model cannot use its text."""
         windower = self.task.windower(self.windowing)
         for document in documents:
             try:
@@ -60,28 +63,37 @@ class QAPredictor(Predictor):
             except TooLongError as error:
                 yield replace(document, error=f"{document.file}, id {document.id}: {error}")
             else:
-                yield document
+                yield replace(document, error=self.error_in(document) if document.text.strip() else None)
 
     def answerer(self, model: PreTrainedModel, top_k: int = 1) -> Answerer:
         """The model, reading and decoding as the options say."""
         options = self.task.options
-        allow_no_answer = may_abstain(model, self.task.tokenizer, options.allow_no_answer)
-        decoder = AnswerDecoder(options.max_answer_tokens, allow_no_answer, top_k, options.min_score or 0.0)
+        decoder = decoder_of(
+            model,
+            self.task.tokenizer,
+            options.allow_no_answer,
+            max_answer_tokens=options.max_answer_tokens,
+            top_k=top_k,
+            min_score=options.min_score,
+        )
         retrieve = RETRIEVED_CHUNKS if self.windowing.merge == RETRIEVAL else None
         skimmer = Skimmer(self.task.windower(self.windowing), options.skim)
         return Answerer(model, skimmer, decoder, options.reread, retrieve)
 
     def predict(self, model: PreTrainedModel, documents: Sequence[Document]) -> Iterator[list[Record]]:
-        top_k = self.task.options.top_k
+        # CUAD's script needs the rejected spans too.
+        top_k = self.task.options.top_k or (RANKED_SPANS if "cuad" in self.layouts else None)
         queries = [self._queries(document) for document in documents]
         answers = self.answerer(model, top_k or REJECTED_SPANS).answer_all(itertools.chain(*queries))
         for document, document_queries in zip(documents, queries, strict=True):
             records = []
             for query in document_queries:
                 decoded = next(answers)
-                record = placed_answer(document, query.question, decoded)
                 if isinstance(document, QuestionDocument):
+                    record = answer_record(document, query.question, decoded, document.question_name)
                     record["no_answer_probability"] = decoded.no_answer_probability
+                else:
+                    record = answer_record(document, query.question, decoded, self.task.question_names.get(query.question))
                 if record["found"] and top_k is None:
                     record["candidates"] = []
                 records.append(record)
@@ -92,14 +104,10 @@ class QAPredictor(Predictor):
             return [Query(document.pair or "", document.text, document.choices)]
         return [Query(question, document.text) for question in self.task.questions]
 
+    def settings(self) -> dict[str, Any]:
+        names = self.task.question_names
+        questions = [f"{names[text]}: {text}" if text in names else text for text in self.task.questions]
+        return super().settings() | {"questions": questions}
+
     def write_predictions(self, records: Iterable[Record]) -> None:
         write_submission(self.task.options.predictions, records, self.layouts)
-
-
-def placed_answer(document: Document, question: str, decoded: Decoded) -> Record:
-    """An answer, in which every span also has its page and its sentence."""
-    record = dict(as_answer(question, decoded))
-    candidates = record.pop("candidates")
-    for span in (record, *candidates):
-        span.update(page_and_sentence(document, span["start"], span["end"]))
-    return record | {"candidates": candidates}

@@ -2,101 +2,55 @@
 
 import itertools
 import logging
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from transformers import PreTrainedModel
 
 from ...checkpoints.checkpoint import Checkpoint
-from ...common.folders import PathLike
 from ...modeling.answering.finder import knows_no_answer
 from ...modeling.windowing.windows import Windower
-from ..core.outcomes import EvaluationReport, Outcome
-from ..core.reader import Reader, checksum, source_keywords
-from ..core.scoring import Scorer
+from ..answers.data import QAData
+from ..answers.outcomes import RANKED_SPANS, UNANSWERED, outcome_of
+from ..answers.required_spans import percent
+from ..answers.scoring import AnswerScorer
+from ..core.outcomes import Outcome
 from ..core.task import Task, Windowing
+from ..passages.skimming import Skimmer
 from .answering import query_of
 from .chunks import CHUNK_LENGTH, CHUNK_OVERLAP, SHORT_CHUNK_LENGTH
-from .outcomes import UNANSWERED, outcome_of, summarize
 from .predicting import RETRIEVAL, QAPredictor
-from .reader import QAData, read_qa
-from .submissions import check_submission, write_submission
 
 logger = logging.getLogger("longconvert")
 
 
-class QAReport(EvaluationReport):
-    examples: int
-    exact_match: float
-    f1: float
-    by_position: list[dict[str, Any]]
-    by_answerability: list[dict[str, Any]] | None = None
-
-
-class QAReader(Reader):
-    def read(self, source: Any, splits: Sequence[str]) -> QAData:
-        options = self.task.options
-        if options.predictions:
-            files = [source] if isinstance(source, PathLike) else []
-            check_submission(options.predictions, [*files, self.task.checkpoint.folder], options.overwrite)
-        return read_qa(
-            source,
-            split=splits,
-            join_paragraphs=options.join_paragraphs,
-            tokenizer=self.task.tokenizer,
-            **source_keywords(options),
-        )
-
-    def count(self, data: QAData) -> int:
-        return len(data)
-
-    def select(self, data: QAData, indices: Iterable[int]) -> QAData:
-        return data.select(indices)
-
-    def documents(self, data: QAData) -> Iterator[list[str]]:
-        for example in data:
-            yield [example["context"]]
-
-    def checksums(self, data: QAData) -> Iterator[list[str]]:
-        """A question is also known by its answer's paragraph, however that is joined with others."""
-        for example in data:
-            context = example["context"]
-            checksums = [checksum(context)]
-            for start, end in example["spans"][:1]:
-                before = context[:start].rpartition("\n\n")[2]
-                after = context[end:].partition("\n\n")[0]
-                checksums.append(checksum(f"{example['question']} {before}{context[start:end]}{after}"))
-            yield checksums
-
-    def groups(self, data: QAData) -> Sequence[Hashable]:
-        return data.groups()
-
-
-class QAScorer(Scorer):
-    report_class = QAReport
-
+class QAScorer(AnswerScorer):
     def score(self, predictor: QAPredictor, model: PreTrainedModel, data: QAData) -> Iterator[Outcome]:
         """A question that is too long for the windows is left unanswered, and scores 0."""
-        answerer = predictor.answerer(model)
+        needs_ranking = data.all_required or "cuad" in data.questions["scorer"]
+        answerer = predictor.answerer(model, RANKED_SPANS if needs_ranking else 1)
         fits = [answerer.windower.fits(question) for question in data.questions["question"]]
         answers = answerer.answer_all(map(query_of, itertools.compress(data, fits)))
         windower = self.task.windower()  # The answerer's has run ahead to other documents.
+        skimmer = Skimmer(windower, self.task.options.skim)
         for example, question_fits in zip(data, fits, strict=True):
             if not question_fits:
                 logger.warning(
                     "Question %s is too long for windows of %d tokens.", example["id"], predictor.windowing.length
                 )
             decoded = next(answers) if question_fits else UNANSWERED
-            yield outcome_of(example, decoded, _answer_token(windower, example))
+            outcome = outcome_of(example, decoded, data.all_required, _answer_token(windower, example))
+            if skimmer.length:
+                outcome.details.update(_kept_by_skimming(skimmer, example, data.all_required))
+            yield outcome
 
     def metrics(self, outcomes: Sequence[Outcome]) -> dict[str, Any]:
-        return summarize(outcomes)
-
-    def write_predictions(self, outcomes: Sequence[Outcome]) -> None:
-        if self.task.options.predictions:
-            records = [outcome.details for outcome in outcomes]
-            write_submission(self.task.options.predictions, records, {record["layout"] for record in records})
+        metrics = super().metrics(outcomes)
+        needed = sum(outcome.details.get("spans_needed", 0) for outcome in outcomes)
+        if needed:
+            metrics["skim_recall"] = percent(sum(outcome.details["spans_kept"] for outcome in outcomes), needed)
+        return metrics
 
     def baseline_task(self, source: Checkpoint) -> Task:
         """The source reads each chunk once, and may find no answer if the model may."""
@@ -114,6 +68,17 @@ class QAScorer(Scorer):
         usual = {min(size, self.task.max_length) for size in (CHUNK_LENGTH, SHORT_CHUNK_LENGTH)}
         sizes = [chunk_tokens] if chunk_tokens else sorted(usual, reverse=True)
         return [Windowing(size, CHUNK_OVERLAP if size == CHUNK_LENGTH else None) for size in sizes]
+
+
+def _kept_by_skimming(skimmer: Skimmer, example: dict[str, Any], all_required: bool) -> dict[str, int]:
+    """How many spans a right answer needs, and how many of them skimming leaves to be read."""
+    whole = skimmer.windower.tokenize(example["context"])
+    kept = skimmer.tokens(example["context"], example["question"])
+    is_kept_by_text: dict[str, bool] = {}  # Any occurrence of an answer will do.
+    for start, end in example["spans"]:
+        text = whole.text[start:end].casefold() if all_required else ""
+        is_kept_by_text[text] = is_kept_by_text.get(text, False) or kept.holds((start, end), whole)
+    return {"spans_needed": len(is_kept_by_text), "spans_kept": sum(is_kept_by_text.values())}
 
 
 def _answer_token(windower: Windower, example: dict[str, Any]) -> int | None:

@@ -2,35 +2,19 @@
 
 from dataclasses import dataclass
 
-from ...common.folders import PathLike
 from ...common.options import option
-from ..core.options import WITH_DATA, WITH_MODEL_OUTPUT, QuestionOptions, SampleOptions, SkimOptions
+from ..answers.options import AnswerOptions
+from ..core.options import WITH_MODEL_OUTPUT, SkimOptions
 from ..core.spec import TaskSpec
 
 
 @dataclass(frozen=True, kw_only=True)
-class QAOptions(SampleOptions, QuestionOptions, SkimOptions):
-    join_paragraphs: int | None = option(
-        None, "Join an article's paragraphs into documents of up to this many tokens.", commands=WITH_DATA
-    )
+class QAOptions(AnswerOptions, SkimOptions):
     empty_windows: float = option(
         1.0,
-        "The share to train on, from 0 to 1, of the windows that lack their question's answer. By default 1.",
+        "The share to train on, from 0 to 1, of the windows that hold no answer. By default 1.",
         commands=("train",),
     )
-    predictions: PathLike | None = option(
-        None,
-        "A JSON file to write the answers to, as the data set's official script reads them.",
-        commands=("evaluate", "predict"),
-        metavar="FILE",
-    )
-    output: PathLike | None = option(
-        None,
-        "A .jsonl or .csv file to write each question's gold answers, prediction and scores to.",
-        commands=("evaluate",),
-        metavar="FILE",
-    )
-    overwrite: bool = option(False, "Replace output files that exist.", commands=("evaluate",))
     max_answer_tokens: int = option(
         256, "The longest answer, in tokens. By default 256.", commands=WITH_MODEL_OUTPUT, least=1
     )
@@ -47,9 +31,6 @@ class QAOptions(SampleOptions, QuestionOptions, SkimOptions):
         commands=WITH_MODEL_OUTPUT,
         flag="--allow-no-answer/--always-answer",
     )
-    min_score: float | None = option(
-        None, "Reject a result whose probability is below this.", commands=WITH_MODEL_OUTPUT, least=0, most=1
-    )
     top_k: int | None = option(
         None,
         "How many distinct answers to give, the best included. By default 5 for `ask`, and 1 for `predict`.",
@@ -61,7 +42,7 @@ class QAOptions(SampleOptions, QuestionOptions, SkimOptions):
 QA = TaskSpec(
     name="qa",
     predictor="qa.predicting.QAPredictor",
-    reader="qa.scoring.QAReader",
+    reader="answers.reader.QAReader",
     scorer="qa.scoring.QAScorer",
     recipe="qa.training.QARecipe",
     options=QAOptions,
@@ -71,9 +52,9 @@ QA = TaskSpec(
     chunk_share=0.75,
     pipeline_tag="question-answering",
     snippet="qa/snippet.jinja",
-    metrics=("f1", "exact_match"),
-    train_help="Fine-tune for extractive question answering, where the answer is a span of the document.",
-    evaluate_help="Score question answering: exact match and F1, overall and by where the answer lies.",
+    metrics=("f1", "exact_match", "answerable_f1", "precision", "recall", "aupr", "precision_at_80_recall", "overlap_f1"),
+    train_help="Fine-tune for extractive question answering, where the answer is one span or several, yes or no, or nothing.",
+    evaluate_help="Score question answering: exact match and F1, overall, by where the answer lies and by question.",
     data_help="Questions, documents and answers: a file, a saved dataset or a Hub dataset id.",
     predict_flags=("--question", "QUESTION"),
 )

@@ -13,15 +13,15 @@ from transformers import PreTrainedModel, TrainingArguments
 from ...conversion.defaults import head_of
 from ...families.family import Kind
 from ...families.table import family_of, is_converted
+from ..answers.data import QAData
+from ..answers.outcomes import outcome_of
 from ..core.caching import cached_features
 from ..core.recipe import Prepared, Recipe, load_to_train, require_head_class
 from ..core.sampling import sample_indices
 from ..core.task import Task
 from .answering import decode, query_of, remember_separator
-from .data import QAData
 from .features import POSITION_COLUMNS, QACollator, qa_features
 from .metrics import qa_metrics
-from .outcomes import outcome_of
 from .predicting import QAPredictor
 
 logger = logging.getLogger("longconvert")

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...data.cells import as_text
-from ...data.fields import Fields
-from ...data.files import ReadOptions, check_text, open_text
+from ....data.cells import as_text
+from ....data.fields import Fields
+from ....data.files import ReadOptions, check_text, open_text
 from .questions import ID, SEPARATOR, Answer, Passage, Question
 
 PAGES = {"entitypages": "wikipedia", "searchresults": "web"}  # Each field, and the folder of its evidence.
@@ -53,6 +53,7 @@ def passages(record: Fields, folder: Path | None, options: ReadOptions) -> Itera
     contexts = {f"{identifier}--{name}": text for name, text in pages.items()}
     for key, context in (contexts if web else {identifier: SEPARATOR.join(pages.values())}).items():
         question = Question(key, record.text("question"), answers, blank=not answers, aliases=True, scorer="triviaqa")
+        question.several = "any"
         yield Passage(context, [question], identifier if web else "")
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...data.documents import Document
 from .data import QAData
-from .reader import holds_questions, read_qa
+from .reading import holds_questions, read_qa
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class QuestionDocument(Document):
     """A context, with its question as the `pair`."""
 
     choices: Sequence[str] = ()
+    question_name: str = ""
 
 
 def read_question_files(files: Sequence[str], keywords: dict[str, Any]) -> dict[str, QAData]:
@@ -47,4 +48,5 @@ def question_documents(data_by_file: dict[str, QAData]) -> Iterator[QuestionDocu
                 id=example["id"],
                 pair=example["question"],
                 choices=tuple(example["candidates"]),
+                question_name=example["name"],
             )

@@ -4,29 +4,25 @@ import re
 import string
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 # Most scripts drop punctuation. TriviaQA's puts a space in its place, and knows a few marks more.
 DROPPED = str.maketrans("", "", string.punctuation)
 SPACED = str.maketrans(dict.fromkeys(string.punctuation + "\u2018\u2019\u00b4", " "))
-PUNCTUATION: dict[str, dict[int, Any]] = {"squad": DROPPED, "triviaqa": SPACED, "hotpotqa": DROPPED, "wikihop": DROPPED}
 VERDICTS = (["yes"], ["no"], ["noanswer"])  # HotpotQA gives no partial credit for these.
 
 
 def words(text: str, scorer: str = "squad") -> list[str]:
     """The words that are compared: in lower case, without punctuation and articles."""
-    text = text.lower().translate(PUNCTUATION[scorer])
+    text = text.lower().translate(SPACED if scorer == "triviaqa" else DROPPED)
     return re.sub(r"\b(a|an|the)\b", " ", text).split()
 
 
 def score(prediction: str, answers: Sequence[str], scorer: str = "squad") -> dict[str, float]:
     """Against the best of the accepted answers, from 0 to 100. Only an empty prediction matches no answer.
 
-    `scorer` names the script: `squad` (version 2.0), `triviaqa`, `hotpotqa` or `wikihop`. WikiHop has only an accuracy,
-    for which a choice must be spelt exactly; that is its exact match.
+    `scorer` names the script: `squad` (version 2.0), `triviaqa`, `hotpotqa` or `wikihop`; any other scores as SQuAD 1.1
+    does. WikiHop has only an accuracy, for which a choice must be spelt exactly; that is its exact match.
     """
-    if scorer not in PUNCTUATION:
-        raise ValueError(f"The scorer is one of {', '.join(PUNCTUATION)}; got {scorer!r}.")
     predicted = words(prediction, scorer)
     accepted = [words(answer, scorer) for answer in answers]
     if scorer == "squad":

@@ -12,16 +12,20 @@ from ..core.sampling import FEWEST_TO_SPLIT, connected_groups, split_indices
 
 @dataclass(frozen=True)
 class QAData:
-    """Questions and their documents. An item has `id`, `question`, `context`, `answers`, `spans` and `candidates`.
+    """Questions and their documents. An item has `id`, `name`, `question`, `context`, `answers` and `spans`.
 
-    `answers` are the accepted texts, none if the question is unanswerable. `spans` are the character ranges at which
-    one stands; an answer that is not in its context has none. `scorer` names the data set's official script, for
-    `score`. `notes` counts what was mended or left out.
+    `answers` are the gold texts, none if the question is unanswerable. `spans` are the character ranges at which one
+    stands; an answer that is not in its context has none. An item also has its `verdict` if the answer is yes or no,
+    the ranges of its marked `evidence`, any `candidates` to choose from, and as `scorer` its data set's official script.
+
+    The data's own `answers` is `all` if a question's several answers are all required, `any` if they are alternatives,
+    and None if no question has several. `notes` counts what was mended or left out.
     """
 
     questions: datasets.Dataset
     documents: datasets.Dataset
     notes: Tally
+    answers: str | None = None
 
     def __len__(self) -> int:
         return len(self.questions)
@@ -36,6 +40,14 @@ class QAData:
     @property
     def has_unanswerable(self) -> bool:
         return any(not answers for answers in self.questions["answers"])
+
+    @property
+    def has_yes_no(self) -> bool:
+        return any(self.questions["verdict"])
+
+    @property
+    def all_required(self) -> bool:
+        return self.answers == "all"
 
     def select(self, indices: Iterable[int]) -> "QAData":
         return replace(self, questions=self.questions.select(list(indices), keep_in_memory=True))

@@ -1,18 +1,19 @@
-"""The layouts in which QA data comes. Each turns one record into passages with their questions."""
+"""Telling a record's layout from its fields, and the layouts that take only a few lines."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...data.cells import as_objects, as_offset, as_text
-from ...data.fields import Fields
-from ...data.files import ReadOptions
-from ...data.records import Records
-from . import triviaqa
+from ....data.cells import as_objects, as_offset, as_text
+from ....data.fields import Fields
+from ....data.files import ReadOptions
+from ....data.records import Records
+from . import hotpotqa, mrqa, multispanqa, qasper, triviaqa
 from .questions import ANSWER, ID, OFFSET, QUESTION, SEPARATOR, Answer, Passage, Question, read_question
 
 CONTEXT = ("context", "passage", "document", "paragraph", "text", "body", "content", "article")
 NESTED = ("paragraphs", "qas", "entitypages", "searchresults", "supports", "fulltext", "annotations")
 COLUMNS = {*QUESTION, *CONTEXT, *ANSWER, *OFFSET, *ID, *NESTED, "title"}
+NQ_VERDICTS = {"YES": "yes", "1": "yes", "NO": "no", "0": "no"}  # The Hub numbers them.
 
 
 def passages(records: Records) -> Iterator[Passage]:
@@ -21,10 +22,14 @@ def passages(records: Records) -> Iterator[Passage]:
     folder = records.files[0].absolute().parent if records.files else None
     triviaqa_domains = set()
     for record in records:
+        if list(record.record) == ["header"]:  # The first line of an MRQA file.
+            continue
         if record.has("paragraphs"):
             yield from _squad(record)
         elif record.has("qas") and record.has("fulltext"):
-            yield _qasper(record)
+            yield qasper.passage(record)
+        elif _is_mrqa(record):
+            yield mrqa.passage(record)
         elif record.has("qas"):
             yield _squad_paragraph(record, as_text(record.get("title")))
         elif record.has(*triviaqa.PAGES):
@@ -36,10 +41,17 @@ def passages(records: Records) -> Iterator[Passage]:
             yield _wikihop(record)
         elif isinstance(record.record.get("document"), dict):
             yield _natural_questions(record)
+        elif isinstance(record.record.get("question"), list) and isinstance(record.get("context"), list):
+            yield multispanqa.passage(record)
         elif options.text_column is None and isinstance(record.get("context"), dict | list):
-            yield _hotpotqa(record)
+            yield hotpotqa.passage(record)
         else:
             yield from _flat(record, options)
+
+
+def _is_mrqa(record: Fields) -> bool:
+    has_its_fields = [part.has("detectedanswers", "questiontokens") for part in (record, *record.objects("qas")[:1])]
+    return any(has_its_fields)
 
 
 def _flat(record: Fields, options: ReadOptions) -> Iterator[Passage]:
@@ -66,31 +78,16 @@ def _squad_paragraph(record: Fields, article: str) -> Passage:
     return Passage(context, [read_question(qa, context) for qa in record.objects("qas")], article)
 
 
-def _hotpotqa(record: Fields) -> Passage:
-    """`yes` and `no` are put before every document, so that an extractive head can point at them."""
-    parts = as_objects(record.get("context"), record.where)
-    pairs = [list(part.values()) if isinstance(part, dict) else part for part in parts]
-    if not all(isinstance(pair, list) and len(pair) == 2 and isinstance(pair[1], list | str) for pair in pairs):
-        raise ValueError(f"{record.where}: `context` must be text, or HotpotQA's pairs of a title and sentences.")
-    opening = "yes no"
-    paragraphs = [f"{title}. {''.join(map(as_text, sentences))}" for title, sentences in pairs]
-    answer = as_text(record.get("answer")).strip()
-    offset = opening.index(answer.lower()) if answer.lower() in opening.split() else None
-    answers = [(answer if offset is None else answer.lower(), offset)] if answer else []
-    question = Question(as_text(record.get(*ID)), record.text("question"), answers, blank=not answer, scorer="hotpotqa")
-    return Passage(SEPARATOR.join([opening, *paragraphs]), [question])
-
-
 def _wikihop(record: Fields) -> Passage:
     """The candidates are put before the document, so that each occurs at least once."""
     question = read_question(record, "")
-    question = replace(question, text=question.text.replace("_", " "), aliases=True, scorer="wikihop")
+    question = replace(question, text=question.text.replace("_", " "), aliases=True, several="any", scorer="wikihop")
     supports = map(as_text, as_objects(record.get("supports"), record.where))
     return Passage(SEPARATOR.join(["; ".join(question.candidates), *supports]), [question])
 
 
 def _natural_questions(record: Fields) -> Passage:
-    """The page without its markup, and the short answers. A question with neither kind of answer is unanswerable."""
+    """The page without its markup, and the short answers or yes or no. A question without a long answer is unanswerable."""
     document = Fields(record.where, record.get("document"))
     words = []
     starts = [0]  # Where each token starts in the text, and then where another would.
@@ -102,30 +99,17 @@ def _natural_questions(record: Fields) -> Passage:
 
     answers: list[Answer] = []
     answerable = False
+    verdict = ""
     for annotation in record.objects("annotations"):
         long = Fields(record.where, annotation.get("longanswer") or {})
         answerable |= as_offset(long.get("starttoken"), record.where, "start_token") is not None
+        verdict = verdict or NQ_VERDICTS.get(as_text(annotation.get("yesnoanswer")), "")
         for short in annotation.objects("shortanswers"):
             first, end = (as_offset(short.require(key), record.where, key) for key in ("starttoken", "endtoken"))
             if first is None or end is None or not first < end < len(starts):
                 raise ValueError(f"{record.where}: a short answer's tokens, {first} to {end}, are not in the document.")
             answers.append((context[starts[first] : starts[end]].rstrip(), starts[first]))
     text = Fields(record.where, record.require("question")).text("text")
-    question = Question(as_text(record.get(*ID)), text, answers, extractive=bool(answers) or not answerable)
+    question = Question(as_text(record.get(*ID)), text, answers, verdict="" if answers else verdict, several="any")
+    question.extractive = bool(answers or verdict) or not answerable
     return Passage(context, [question], as_text(document.get("title")))
-
-
-def _qasper(record: Fields) -> Passage:
-    """The whole paper. A question is unanswerable if every annotator found it so."""
-    parts = [record.get("title"), record.get("abstract")]
-    for section in record.objects("fulltext"):
-        parts += [section.get("sectionname"), *as_objects(section.get("paragraphs"), record.where)]
-    questions = []
-    for qa in record.objects("qas"):
-        given = [Fields(record.where, annotation.require("answer")) for annotation in qa.objects("answers")]
-        spans = [as_text(span) for answer in given for span in answer.get("extractivespans") or []]
-        answers: list[Answer] = [(span, None) for span in spans if span.strip()]
-        question = Question(as_text(qa.get(*ID)), qa.text("question"), answers, blank=not given)
-        question.extractive = bool(answers) or all(answer.get("unanswerable") for answer in given)
-        questions.append(question)
-    return Passage(SEPARATOR.join(filter(str.strip, map(as_text, parts))), questions, as_text(record.get("title")))

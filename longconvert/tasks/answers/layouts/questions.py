@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...data.cells import as_offset, as_text, unpack
-from ...data.fields import Fields
+from ....data.cells import as_offset, as_text, unpack
+from ....data.fields import Fields
+from ..locating import Span
 
 QUESTION = ("question", "query", "questiontext")
 ANSWER = ("answers", "answer", "answertext", "answerstext")
@@ -13,6 +14,9 @@ OFFSET = ("answerstart", "answersanswerstart", "answerstarts", "startposition", 
 ID = ("id", "questionid", "qid")
 SEPARATOR = "\n\n"  # Between the parts of a document.
 MOST_NESTING = 4  # Of lists and objects around an answer's text.
+VERDICTS = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
+# The contract, and the question's name. In CUAD's training file a question is repeated for each span, with a number.
+CUAD_ID = re.compile(r"(?P<id>.+__(?P<name>[A-Z][A-Za-z /-]+))(_\d+)?")
 
 Answer = tuple[str, int | None]  # A text with its offset, if it has one.
 
@@ -28,6 +32,11 @@ class Question:
     impossible: bool = False  # The data says in so many words that it is unanswerable.
     aliases: bool = False  # The answers are names for one thing, and most are not in the text.
     scorer: str = "squad"
+    name: str = ""  # A short one, for tables.
+    verdict: str = ""  # `yes` or `no`, if that is the answer.
+    evidence: list[Span] = field(default_factory=list)  # What the data marks as supporting the answer.
+    references: list[str] = field(default_factory=list)  # What it is scored against, if that is not `answers`.
+    several: str | None = None  # `any` or `all`, if the layout says whether several answers are all required.
 
 
 @dataclass
@@ -47,7 +56,25 @@ def read_question(record: Fields, context: str) -> Question:
     blank = not (answers or impossible or isinstance(value, list | dict))
     candidates = unpack(record.get("candidates"))
     names = [as_text(name) for name in candidates] if isinstance(candidates, list) else []
-    return Question(as_text(record.get(*ID)).strip(), text, answers, names, blank, impossible=impossible)
+    question = Question(as_text(record.get(*ID)).strip(), text, answers, names, blank, impossible=impossible)
+
+    verdicts = {_verdict(answer, context) for answer in answers}
+    if verdicts in ({"yes"}, {"no"}) and not names:
+        question.verdict = verdicts.pop()
+        question.answers = []
+    if cuad_id := CUAD_ID.fullmatch(question.id):
+        question.name = cuad_id["name"]
+        question.scorer = "cuad"
+        question.several = "all"
+    return question
+
+
+def _verdict(answer: Answer, context: str) -> str:
+    """`yes` or `no` if an answer says that, unless its offset marks it as a word of the text."""
+    text, offset = answer
+    if offset is not None and context.startswith(text, offset):
+        return ""
+    return VERDICTS.get(text.strip().lower().removesuffix("."), "")
 
 
 def _answers(where: str, value: Any, offsets: Any, context: str, depth: int = 0) -> list[Answer]:

@@ -1,0 +1,1 @@
+"""What the tasks that answer questions share: reading their data, records, thresholds and scores."""
