@@ -22,12 +22,12 @@ if TYPE_CHECKING:
     from .inference.predicting import predict as predict
     from .modeling.attention.self_attention import SparseSelfAttention as SparseSelfAttention
     from .plotting.figures import plot as plot
+    from .tasks.answers.reading import read_qa as read_qa
     from .tasks.qa.answering import answer as answer
     from .tasks.qa.features import QACollator as QACollator
     from .tasks.qa.features import qa_features as qa_features
     from .tasks.qa.metrics import qa_answers as qa_answers
     from .tasks.qa.metrics import qa_metrics as qa_metrics
-    from .tasks.qa.reader import read_qa as read_qa
     from .verification.checks import VerificationError as VerificationError
     from .verification.verify import verify as verify
 
@@ -46,7 +46,7 @@ _MODULES = {
     "push": "hub.push",
     "plot": "plotting.figures",
     "benchmark": "benchmarking.run",
-    "read_qa": "tasks.qa.reader",
+    "read_qa": "tasks.answers.reading",
     "qa_features": "tasks.qa.features",
     "QACollator": "tasks.qa.features",
     "qa_metrics": "tasks.qa.metrics",

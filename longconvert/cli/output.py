@@ -130,7 +130,11 @@ def trained(report: Report) -> Iterator[str]:
     yield from _lengths(report)
     if report["metrics"]:
         yield f"On {report['evaluation_data']}:"
-        yield from table([(f"  {name}", value) for name, value in report["metrics"].items()])
+        metrics = dict(report["metrics"])
+        by_question = metrics.pop("by_question", None)
+        yield from table([(f"  {name}", value) for name, value in metrics.items()])
+        if by_question:
+            yield from _by_question(by_question)
     else:
         yield "It was not evaluated; pass --eval-data for that."
     if "push" in report:
@@ -163,13 +167,24 @@ def scored(report: Report, metrics: Sequence[str]) -> Iterator[str]:
     columns = [name for name in (*columns, "seconds") if name != "trained_on_left_out"]
     rows: list[Sequence[Any]] = [("", *columns)]
     for name, system in systems.items():
-        rows.append((name, *(system[column] for column in columns)))
+        rows.append((name, *(system.get(column, "") for column in columns)))
     yield from table(rows)
     for name, baseline in baselines.items():
         yield _against(name.removeprefix("source, "), baseline, report["metric"])
+    if "skim_recall" in report:
+        yield f"Skimming kept {report['skim_recall']:.1f}% of the gold answers; the others cannot be found."
     for key, groups in report.items():
-        if key.startswith("by_") and groups:
+        if key == "by_question" and not baselines:
+            yield from _by_question(groups)
+        elif key.startswith("by_") and groups:
             yield from _breakdown(key, systems, report["metric"])
+
+
+def _by_question(groups: Sequence[Report]) -> Iterator[str]:
+    left_out = ("exact_match", "precision_at_80_recall")
+    columns = [name for name in groups[0] if name not in left_out]
+    yield "\nBy question:"
+    yield from table([columns, *([group[name] for name in columns] for group in groups)])
 
 
 def _against(name: str, baseline: Report, metric: str) -> str:
@@ -211,14 +226,14 @@ def predicted(report: Report) -> Iterator[str]:
 
 
 def answered(report: Report) -> Iterator[str]:
-    for result in report.get("answers", [report]):
+    for result in [report] if "question" in report else report["answers"]:
         yield result["question"]
-        if result["found"]:
-            yield from _span(result)
-        else:
+        for span in result["answers"]:
+            yield from _span(span)
+        if not result["found"]:
             yield "  not found"
-            if result["candidates"]:
-                yield "  Rejected:"
+        if result["candidates"]:
+            yield "  Runners-up:" if result["found"] else "  Rejected:"
         for candidate in result["candidates"]:
             yield from _span(candidate)
 

@@ -14,7 +14,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
 CELL_TYPES: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("row", "start", "end", "page", "rank", "tokens"), int),
     **dict.fromkeys(("score", "no_answer_probability", "loss", "bits_per_token", "perplexity"), float),
-    **dict.fromkeys(("scores", "candidates", "embedding"), json.loads),
+    **dict.fromkeys(("scores", "candidates", "answers", "embedding"), json.loads),
     **dict.fromkeys(("found", "truncated"), "True".__eq__),
 }
 

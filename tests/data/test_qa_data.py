@@ -7,8 +7,8 @@ import tiny
 from samples import CONTEXT, ROWS, counts, essentials, squad, write
 
 from longconvert import read_qa
-from longconvert.tasks.qa.official_scores import score
-from longconvert.tasks.qa.reader import holds_questions
+from longconvert.tasks.answers.official_scores import score
+from longconvert.tasks.answers.reading import holds_questions
 
 
 def test_what_is_mended_or_left_out_is_counted():

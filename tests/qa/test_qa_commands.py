@@ -17,7 +17,7 @@ from longconvert.modeling.answering.pipeline import LongQuestionAnsweringPipelin
 from longconvert.tasks.core.predicting import predictor_of
 from longconvert.tasks.core.scoring import scorer_of
 from longconvert.tasks.core.task import Task
-from longconvert.tasks.qa.official_scores import score
+from longconvert.tasks.answers.official_scores import score
 from longconvert.tasks.table import TASKS
 
 QUESTION = "where is the river?"

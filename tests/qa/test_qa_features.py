@@ -10,7 +10,7 @@ from examples import loosely_answered
 
 import longconvert
 from longconvert import QACollator, qa_answers, qa_features, qa_metrics, read_qa
-from longconvert.tasks.qa.official_scores import score
+from longconvert.tasks.answers.official_scores import score
 
 KINDS = ["wordpiece", "bpe", "sentencepiece"]
 FILLER = "The stone of the hill is in the cloud of the winter in the forest of the meadow. "

@@ -19,7 +19,7 @@ CELL_CHARACTERS = 32_767
 SHEET_ROWS = 1_048_576
 SHEET_LINKS = 65_530
 
-WIDE_COLUMNS = ("file", "question", "statement", "answer", "sentence", "candidates", "summary", "scores", "error")
+WIDE_COLUMNS = ("file", "question", "statement", "answer", "answers", "sentence", "candidates", "summary", "scores", "error")
 
 
 @contextmanager
@@ -87,7 +87,8 @@ class _Workbook:
                 if links < SHEET_LINKS:
                     sheet.write_url(number, column, f"internal:Records!A{first_record + cell.record + 1}", string="")
                     links += 1
-                self._write(sheet, number, column, cell.text, self.grey if cell.is_empty else self.plain)
+                text = "\n".join(entry.text for entry in cell.entries)
+                self._write(sheet, number, column, text, self.grey if cell.is_empty else self.plain)
 
     def _head(self, sheet: Any, names: Sequence[str], widths: Sequence[int]) -> None:
         sheet.freeze_panes(1, 1)
@@ -111,6 +112,6 @@ class _Workbook:
 def _value(record: Record, name: str) -> Any:
     if record.get("found") is False and name in ("answer", "score"):
         return NOT_FOUND if name == "answer" else None
-    if name == "candidates":
+    if name in ("answers", "candidates"):
         return "\n".join(f"{span['answer']} ({span['score']:.3f})" for span in record.get(name) or []) or None
     return record.get(name)

@@ -1,22 +1,31 @@
 """The grid that opens a report: a row for each document, and a column for each question, statement or label."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...data.documents import Document
 from ...tasks.core.predicting import Record
 
 NOT_FOUND = "not found"
-CELL_CHARACTERS = 200  # The rest is in the record that the cell links to.
+# The rest is in the records that a cell links to.
+ENTRY_CHARACTERS = 200
+MOST_SHARING = 10  # Of the results of several records in one cell.
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One result in a cell."""
+
+    text: str
+    score: float | None = None
+    anchor: str | None = None  # Of its mark in the document, if it has one.
 
 
 @dataclass
 class Cell:
     record: int  # The index of its first record among the document's.
-    text: str
-    score: float | None = None
-    has_span: bool = False
+    entries: list[Entry]
     is_empty: bool = False  # Nothing was found, or the document is silent on a statement.
 
 
@@ -37,12 +46,12 @@ class Grid:
         row = Row(_title(document), document.error, {})
         for index, record in enumerate([] if document.error else records):
             heading, cell = self._cell(index, record)
+            cell.entries = [replace(entry, text=_shortened(entry.text)) for entry in cell.entries]
             first = row.cells.setdefault(heading, cell)
-            if first is not cell and cell.text not in first.text.split("; "):  # Entities of one type share a cell.
-                first.text += f"; {cell.text}"
-                first.score = None
-            if len(first.text) > CELL_CHARACTERS:
-                first.text = f"{first.text[:CELL_CHARACTERS]}…"
+            if first is not cell:  # Entities of one type share a cell.
+                texts = {entry.text for entry in first.entries}
+                first.entries += [entry for entry in cell.entries if entry.text not in texts]
+                first.entries[MOST_SHARING:] = [Entry("…")] * (len(first.entries) > MOST_SHARING)
             self.headings[heading] = None
         self.rows.append(row)
         return row
@@ -50,25 +59,37 @@ class Grid:
     def _cell(self, index: int, record: Record) -> tuple[str, Cell]:
         """A record's heading and its cell."""
         score = record.get("score")
-        has_span = record.get("start") is not None
+        anchor = None if record.get("start") is None else str(index)
         if "answer" in record:
-            found = record["found"]
-            text = record["answer"] if found else NOT_FOUND
-            cell = Cell(index, text, score if found else None, has_span, is_empty=not found)
-            if self.has_questions:
-                return record["question"], cell
-            cell.text = f"{record['question']} {text}"
+            entries = [Entry(span["answer"], span["score"], mark) for mark, span in accepted_spans(index, record)]
+            cell = Cell(index, entries or [Entry(NOT_FOUND)], is_empty=not entries)
+            if self.has_questions or record.get("name"):
+                return record.get("name") or record["question"], cell
+            cell.entries.insert(0, Entry(record["question"]))
             return "answer", cell
         if "statement" in record:
-            return record["statement"], Cell(index, record["label"], score, has_span, is_empty=not has_span)
+            return record["statement"], Cell(index, [Entry(record["label"], score, anchor)], is_empty=not anchor)
         if "question" in record:
-            return record["question"], Cell(index, shown(score), None, has_span)
-        if has_span and "label" in record:
-            return record["label"], Cell(index, record["text"], score, has_span)
+            return record["question"], Cell(index, [Entry(shown(score), None, anchor)])
+        if anchor and "label" in record:
+            return record["label"], Cell(index, [Entry(record["text"], score, anchor)])
         name = next((name for name in ("label", "summary", "perplexity") if name in record), None)
         if name is None:
-            return "result", Cell(index, "read")
-        return name, Cell(index, shown(record[name]), None if isinstance(record[name], float) else score)
+            return "result", Cell(index, [Entry("read")])
+        return name, Cell(index, [Entry(shown(record[name]), None if isinstance(record[name], float) else score)])
+
+
+def accepted_spans(index: int, record: Record) -> list[tuple[str | None, Record]]:
+    """The answers of a document's record with this index, each with the anchor of its mark if it has one."""
+    spans = []
+    for place, span in enumerate(record.get("answers") or []):
+        anchor = f"{index}-and-{place}" if place else str(index)
+        spans.append((None if span["start"] is None else anchor, span))
+    return spans
+
+
+def _shortened(text: str) -> str:
+    return f"{text[:ENTRY_CHARACTERS]}…" if len(text) > ENTRY_CHARACTERS else text
 
 
 def shown(value: Any) -> str:

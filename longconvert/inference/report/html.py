@@ -13,15 +13,15 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ...data.documents import Document
 from ...tasks.core.predicting import Record
-from .grid import NOT_FOUND, Grid, shown
+from .grid import NOT_FOUND, Grid, accepted_spans, shown
 
 # The page shows these in other ways: as links, marks and words.
-HIDDEN_COLUMNS = ("start", "end", "rank", "embedding", "found", "candidates", "no_answer_score")
+HIDDEN_COLUMNS = ("start", "end", "rank", "embedding", "found", "candidates", "answers", "no_answer_probability")
 
 
 @dataclass(frozen=True)
 class Mark:
-    anchor: str  # The index of its record and, for a runner-up, its own among the record's candidates.
+    anchor: str  # The index of its record and, for a further span, its own among the record's answers or candidates.
     start: int
     end: int
     title: str
@@ -34,7 +34,7 @@ def html_report(
 ) -> Iterator[Callable[[Document, list[Record]], None]]:
     """The documents wait in a temporary file, since the grid above them is complete only at the end."""
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
-    environment.globals.update(shown=shown, NOT_FOUND=NOT_FOUND)
+    environment.globals.update(shown=shown, accepted_spans=accepted_spans, NOT_FOUND=NOT_FOUND)
     page: Any = environment.get_template("page.html.jinja").module
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace", newline="") as sections:
 
@@ -56,9 +56,11 @@ def html_report(
 def _marks(records: Sequence[Record]) -> list[Mark]:
     marks = []
     for index, record in enumerate(records):
-        title = record.get("question") or record.get("statement") or shown(record.get("label"))
+        title = record.get("name") or record.get("question") or record.get("statement") or shown(record.get("label"))
         if record.get("start") is not None:
             marks.append(Mark(str(index), record["start"], record["end"], title, is_runner_up=False))
+        for anchor, span in accepted_spans(index, record)[1:]:
+            marks.append(Mark(str(anchor), span["start"], span["end"], title, is_runner_up=False))
         for place, span in enumerate(record.get("candidates") or []):
             if span.get("start") is not None:
                 marks.append(Mark(f"{index}-{place}", span["start"], span["end"], title, is_runner_up=True))

@@ -1,5 +1,6 @@
 """Features for a QA head, in Arrow, and the collator that pads them."""
 
+import itertools
 import random
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,10 +14,11 @@ from transformers import PreTrainedTokenizerBase
 
 from ...data.arrow import to_dataset
 from ...data.tally import Tally
+from ...modeling.answering.decoding import VERDICT_COLUMN
 from ...modeling.settings import LENGTH_LIMIT
 from ...modeling.windowing.batching import Collator
 from ...modeling.windowing.tokens import Tokens, TooLongError
-from ...modeling.windowing.windows import RepeatedText, Windower
+from ...modeling.windowing.windows import RepeatedText, Window, Windower
 from ..answers.data import QAData
 from ..core.recipe import window_columns
 from ..passages.skimming import Skimmer
@@ -25,6 +27,8 @@ TokenSpan = tuple[int, int]  # An answer's first and last token.
 
 NO_ANSWER = 0  # The first token stands for "not in this window".
 POSITION_COLUMNS = ("start_positions", "end_positions")
+VERDICT_POSITIONS = {"yes": ([VERDICT_COLUMN], [NO_ANSWER]), "no": ([NO_ANSWER], [VERDICT_COLUMN])}
+FLAG_COLUMNS = ("is_impossible", "is_yes_no", "all_required")  # They tell a converted head what it is learning.
 
 # The data of each set of evaluation features that is still in use. A Trainer hands its metrics only logits and labels.
 evaluation_features: WeakKeyDictionary[datasets.Dataset, QAData] = WeakKeyDictionary()
@@ -51,7 +55,7 @@ def qa_features(
         overlap: The tokens that neighbouring windows share. By default a third of a window, and at most 512.
         training: Leave out questions whose answer is not in the text, and add a window for an answer that no
             other holds whole.
-        empty_windows: When training, the share to keep of the windows that lack their question's answer.
+        empty_windows: When training, the share to keep of the windows that hold no answer.
         skim: Keep only the sentences that match the question best, in an input of this many tokens. When training,
             the answer's sentence is always among them.
     """
@@ -60,12 +64,12 @@ def qa_features(
     if max_length is None and tokenizer.model_max_length > LENGTH_LIMIT:
         raise ValueError("This tokenizer states no length limit; give max_length.")
     windower = Windower(tokenizer, max_length or tokenizer.model_max_length, overlap)
-    maker = FeatureMaker(windower, Skimmer(windower, skim), training, empty_windows)
+    maker = FeatureMaker(windower, Skimmer(windower, skim), training, empty_windows, data.all_required)
 
     columns = window_columns(windower) | dict.fromkeys(POSITION_COLUMNS, pyarrow.list_(pyarrow.int32()))
     columns |= {"question": pyarrow.int64(), "skim": pyarrow.int64()}
-    if training and data.has_unanswerable:
-        columns["is_impossible"] = pyarrow.bool_()
+    is_needed = (training and data.has_unanswerable, training and data.has_yes_no, data.all_required)
+    columns |= dict.fromkeys(itertools.compress(FLAG_COLUMNS, is_needed), pyarrow.bool_())
     features = to_dataset(maker.features(data), columns)
 
     maker.notes.log()
@@ -81,11 +85,12 @@ def qa_features(
 class FeatureMaker:
     """Makes each question's windows, and labels its answer in them."""
 
-    def __init__(self, windower: Windower, skimmer: Skimmer, training: bool, empty_windows: float) -> None:
+    def __init__(self, windower: Windower, skimmer: Skimmer, training: bool, empty_windows: float, all_required: bool) -> None:
         self.windower = windower
         self.skimmer = skimmer
         self.training = training
         self.empty_windows = empty_windows
+        self.all_required = all_required
         self.notes = Tally()
         self.random = random.Random(0)
 
@@ -96,38 +101,54 @@ class FeatureMaker:
             except TooLongError as error:
                 self.notes.add("questions_too_long", f"id {example['id']}: {error}")
                 continue
-            shared = {"question": number, "skim": self.skimmer.length, "is_impossible": not example["answers"]}
+            shared = {"question": number, "skim": self.skimmer.length, "all_required": self.all_required}
+            shared |= {"is_impossible": not example["answers"], "is_yes_no": bool(example["verdict"])}
             for feature in self._labelled_windows(example, question):
                 yield feature | shared
 
     def _labelled_windows(self, example: dict[str, Any], question: RepeatedText) -> Iterator[dict[str, Any]]:
-        required = example["spans"] if self.training else ()
+        required = (example["spans"] or example["evidence"]) if self.training else ()
         tokens = self.skimmer.tokens(example["context"], example["question"], required)
         answers = self._answer_tokens(example, tokens)
+        evidence = [touched for touched in map(tokens.tokens_of, example["evidence"]) if touched]
         room = self.windower.room(question)
         starts = self.windower.window_starts(tokens, question)
-        if self.training and example["answers"]:
-            answers = [(first, last) for first, last in answers if last - first < room]
-            if not answers:
+        if self.training and example["answers"] and not example["verdict"]:
+            fitting = [(first, last) for first, last in answers if last - first < room]
+            if not fitting:
                 reason = "its answer is not in the text, or fits no window"
                 self.notes.add("questions_left_out", f"id {example['id']}: {reason}")
                 return
-            if not any(_answers_inside(answers, start, room) for start in starts):
-                first, last = answers[0]
-                spare = room - (last + 1 - first)
-                starts.append(max(0, first - spare // 2))
+            for needed in [[answer] for answer in fitting] if self.all_required else [fitting]:
+                if not any(_answers_inside(needed, start, room) for start in starts):
+                    first, last = needed[0]
+                    spare = room - (last + 1 - first)
+                    starts.append(max(0, first - spare // 2))
 
         for start in starts:
-            inside = _answers_inside(answers, start, room)
-            if self.training and answers and not inside and self.random.random() >= self.empty_windows:
-                continue
             window = self.windower.window(tokens, start, question)
-            shift = window["column"] - start
+            if example["verdict"]:
+                is_supported = not evidence or any(first < start + room and start <= last for first, last in evidence)
+                firsts, lasts = VERDICT_POSITIONS[example["verdict"]] if is_supported else ([], [])
+            else:
+                firsts, lasts = self._positions(answers, window, room)
+            if self.training and not (firsts or lasts) and self.random.random() >= self.empty_windows:
+                continue
             yield window | {
-                "start_positions": [first + shift for first, _ in inside] or [NO_ANSWER],
-                "end_positions": [last + shift for _, last in inside] or [NO_ANSWER],
+                "start_positions": firsts or [NO_ANSWER],
+                "end_positions": lasts or [NO_ANSWER],
                 "length": len(window["input_ids"]),
             }
+
+    def _positions(self, answers: list[TokenSpan], window: Window, room: int) -> tuple[list[int], list[int]]:
+        """The columns at which answers start and end. Of a required one that the window cuts, the end that it has."""
+        start = window["first"]
+        if not self.all_required:
+            answers = _answers_inside(answers, start, room)
+        shift = window["column"] - start
+        firsts = [first + shift for first, _ in answers if start <= first < start + room]
+        lasts = [last + shift for _, last in answers if start <= last < start + room]
+        return firsts, lasts
 
     def _answer_tokens(self, example: dict[str, Any], tokens: Tokens) -> list[TokenSpan]:
         """The answer's occurrences that `tokens`, which may be skimmed, hold whole."""
@@ -166,6 +187,7 @@ class QACollator(Collator):
 
     def __call__(self, features: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
         batch = super().__call__(features)
-        if "is_impossible" in features[0]:
-            batch["is_impossible"] = torch.tensor([feature["is_impossible"] for feature in features])
+        for name in FLAG_COLUMNS:
+            if name in features[0]:
+                batch[name] = torch.tensor([feature[name] for feature in features])
         return batch
