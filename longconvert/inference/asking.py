@@ -10,6 +10,7 @@ from ..common.reports import Report
 from ..data.documents import read_document
 from ..tasks.answers.records import Answer, answer_record
 from ..tasks.core.options import InferenceOptions
+from ..tasks.core.predicting import require_readable
 from ..tasks.core.task import Task
 from ..tasks.qa.answering import Query, checked_question
 from ..tasks.qa.predicting import QAPredictor
@@ -45,6 +46,7 @@ def ask(model: PathLike, question: str | Sequence[str], file: PathLike, **option
 
     task = Task(QA, Checkpoint(model, inference_options.revision), qa_options)
     predictor = QAPredictor(task, task.windowing)
+    require_readable(task, questions, "question")
     if error := predictor.error_in(document):
         raise ValueError(error)
     loaded, _ = load_model(predictor, inference_options)

@@ -107,18 +107,14 @@ class LongQuestionHead(LongHead):
         end_positions: Tensor | None = None,
         global_attention_mask: Tensor | None = None,
         is_impossible: Tensor | None = None,
-        is_yes_no: Tensor | None = None,
-        all_required: Tensor | None = None,
         **kwargs: Any,
     ) -> Any:
         """The positions are (batch,), or (batch, occurrences) filled up with -100. See `span_loss`.
 
-        `is_impossible`, `is_yes_no` and `all_required` are (batch,), and tell the kinds of answer that the head is
-        learning. See `record_qa_training`.
+        `is_impossible` is (batch,), and marks the unanswerable questions. See `record_qa_training`.
         """
-        is_required = all_required is not None and bool(all_required.any())
         if self.training and start_positions is not None:
-            record_qa_training(self.config, is_impossible, is_yes_no, is_required)
+            record_qa_training(self.config, is_impossible)
         mask = self.base_model_mask(input_ids, inputs_embeds, attention_mask, global_attention_mask, position_ids)
         assert mask is not None  # This head refuses packed rows.
         inputs = _given(token_type_ids=token_type_ids, position_ids=position_ids, inputs_embeds=inputs_embeds)
@@ -128,9 +124,8 @@ class LongQuestionHead(LongHead):
             output[name] = torch.where(real, output[name], PADDING_LOGIT)
         if start_positions is None or end_positions is None:
             return output
-        loss_of = required_span_loss if is_required else span_loss
-        start_loss = loss_of(output.start_logits, start_positions, real)
-        return replace(output, loss=(start_loss + loss_of(output.end_logits, end_positions, real)) / 2)
+        start_loss = span_loss(output.start_logits, start_positions, real)
+        return replace(output, loss=(start_loss + span_loss(output.end_logits, end_positions, real)) / 2)
 
 
 class LongChoiceHead(LongHead):
@@ -177,7 +172,7 @@ class LongChoiceHead(LongHead):
         )
 
 
-def record_qa_training(config: PreTrainedConfig, is_impossible: Tensor | None, is_yes_no: Tensor | None, all_required: bool) -> None:
+def record_qa_training(config: PreTrainedConfig, is_impossible: Tensor | None) -> None:
     """Save how a head that is being trained has to be decoded, so that it holds under any training loop.
 
     The head learns to answer in one pass, without rereading. Once it has seen an unanswerable question, it may abstain.
@@ -186,11 +181,6 @@ def record_qa_training(config: PreTrainedConfig, is_impossible: Tensor | None, i
     facts.pop("reread", None)
     if is_impossible is not None and not facts.get("knows_no_answer") and is_impossible.any():
         facts["knows_no_answer"] = True
-    if is_yes_no is not None and is_yes_no.any():
-        facts["knows_yes_no"] = True
-    facts.pop("answers", None)
-    if all_required:
-        facts["answers"] = "all"
 
 
 def span_loss(logits: Tensor, positions: Tensor, real: Tensor) -> Tensor:
@@ -198,34 +188,16 @@ def span_loss(logits: Tensor, positions: Tensor, real: Tensor) -> Tensor:
 
     Positions that are negative, past the end or on padding are ignored, and so is a sequence that has no others.
     """
-    gold = _gold_tokens(positions, real)
+    width = logits.shape[1]
+    positions = positions.to(logits.device).view(len(logits), -1)
+    real = real.to(logits.device)
+    slots = torch.where((positions >= 0) & (positions < width), positions, width)
+    gold = real.new_zeros(len(logits), width + 1).scatter(1, slots, True)[:, :width] & real
     logits = logits.float()
     lowest = torch.finfo(torch.float32).min
     losses = logits.masked_fill(~real, lowest).logsumexp(1) - logits.masked_fill(~gold, lowest).logsumexp(1)
     labelled = gold.any(1)
     return torch.where(labelled, losses, 0).sum() / labelled.sum().clamp(min=1)
-
-
-def required_span_loss(logits: Tensor, positions: Tensor, real: Tensor) -> Tensor:
-    """Each gold position has to beat the first token, which is "no answer", and both have to beat the wrong ones.
-
-    The gold positions do not compete with each other.
-    """
-    gold = _gold_tokens(positions, real)
-    labelled = gold.any(1)
-    gold[:, 0] = False
-    logits = logits.float()
-    rivals = logits.masked_fill(gold | ~real, torch.finfo(torch.float32).min).logsumexp(1, keepdim=True)
-    losses = (functional.softplus(rivals - logits) * gold).sum(1) + rivals[:, 0] - logits[:, 0]
-    return torch.where(labelled, losses, 0).sum() / labelled.sum().clamp(min=1)
-
-
-def _gold_tokens(positions: Tensor, real: Tensor) -> Tensor:
-    """Positions as a (batch, tokens) mask."""
-    batch, width = real.shape
-    positions = positions.to(real.device).view(batch, -1)
-    slots = torch.where((positions >= 0) & (positions < width), positions, width)
-    return real.new_zeros(batch, width + 1).scatter(1, slots, True)[:, :width] & real
 
 
 def _flat_choices(tensor: Tensor | None) -> Tensor | None:

@@ -225,7 +225,7 @@ def _final_metrics(plan: Plan, held_out: TaskData, trainer: Trainer, kept_step: 
     task = Task(plan.task.spec, Checkpoint(plan.folder.path), replace(plan.task.options, max_length=None))
     metrics = {"loss": logged["loss"]} if "loss" in logged else {}
     metrics |= evaluate_checkpoint(task, held_out, str(trainer.args.device))
-    return {name: value for name, value in metrics.items() if isinstance(value, int | float)}
+    return {name: value for name, value in metrics.items() if isinstance(value, int | float) or name == "by_question"}
 
 
 def _batch_size(arguments: TrainingArguments) -> int:

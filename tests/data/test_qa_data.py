@@ -53,7 +53,7 @@ def test_triviaqa_hotpotqa_and_wikihop(tmp_path):
     hotpot = {"_id": "h", "question": "Is it?", "answer": "no", "context": [["York", ["It is no", " village."]]]}
     hub_hotpot = hotpot | {"context": {"title": ["York"], "sentences": [["It is no", " village."]]}}
     for record in (hotpot, hub_hotpot):
-        assert essentials(read_qa([record])) == [("h", "Is it?", "yes no\n\nYork. It is no village.", ["no"], [[4, 6]])]
+        assert essentials(read_qa([record])) == [("h", "Is it?", "York. It is no village.", ["no"], [])]
     hop = read_qa([{"query": "located_in york", "answer": "uk", "candidates": ["uk", "us"], "supports": ["The UK."]}])[
         0
     ]
@@ -64,7 +64,7 @@ def test_triviaqa_hotpotqa_and_wikihop(tmp_path):
     ("name", "count", "located"),
     [
         ("covidqa/covidqa.json", 1016, 1016),
-        ("hotpotqa/hotpot_dev_distractor_v1_100.json", 103, 100),
+        ("hotpotqa/hotpot_dev_distractor_v1_100.json", 103, 91),
         ("wikihop/qangaroo.json", 2, 2),
         ("triviaqa/qa/web-dev.json", 5, 5),
     ],
@@ -154,7 +154,7 @@ def test_a_test_split_without_answers_is_refused(record):
         ({"_id": "q", "question": "Who?", "context": [["York", ["Ann"]]]}, "hotpotqa"),
         ({"id": "q", "query": "Who?", "candidates": ["Ann"], "supports": ["Ann"]}, "wikihop"),
         ({"id": "q", "question": {"text": "Who?"}, "document": {"tokens": {"token": ["Ann"]}}}, "squad"),
-        ({"full_text": [{"paragraphs": ["Ann"]}], "qas": [{"question_id": "q", "question": "Who?"}]}, "squad"),
+        ({"full_text": [{"paragraphs": ["Ann"]}], "qas": [{"question_id": "q", "question": "Who?"}]}, "qasper"),
     ],
 )
 def test_every_layout_is_read_without_answers(record, scorer, tmp_path):
@@ -254,7 +254,8 @@ def test_natural_questions():
 
 def test_qasper():
     def answers(*spans, unanswerable=False):
-        return {"answer": [{"unanswerable": unanswerable, "extractive_spans": list(spans)}], "worker_id": ["w"]}
+        answer = {"unanswerable": unanswerable, "extractive_spans": list(spans), "yes_no": None if spans else False}
+        return {"answer": [answer], "worker_id": ["w"]}
 
     paper = {
         "title": "Hills",
@@ -268,5 +269,9 @@ def test_qasper():
     }
     data = read_qa([paper])
     text = "Hills\n\nWe climb.\n\nMethod\n\nOn foot.\n\nBy day."
-    assert essentials(data) == [("a", "How?", text, ["On foot"], [[26, 33]]), ("c", "Why?", text, [], [])]
-    assert counts(data.notes) == {"questions_without_an_extractive_answer_left_out": 1}
+    assert essentials(data) == [
+        ("a", "How?", text, ["On foot"], [[26, 33]]),
+        ("b", "Is it hard?", text, ["No"], []),
+        ("c", "Why?", text, [], []),
+    ]
+    assert list(data.questions["verdict"]) == ["", "no", ""]

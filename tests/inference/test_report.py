@@ -17,7 +17,7 @@ from longconvert.inference.report.html import html_report
 from longconvert.inference.report.writing import is_earlier_report
 
 TEXT = '<script>alert("{{ 1 }}")</script> & =1+1 is <r>due</r> on Friday. <img src=x>'
-COLUMNS = ("question", "found", "answer", "score", "start", "end", "page", "sentence", "candidates")
+COLUMNS = ("question", "found", "answer", "score", "start", "end", "page", "sentence", "candidates", "answers")
 QUESTIONS = ['"><i>What?', "=When?"]
 
 
@@ -30,6 +30,7 @@ RECORDS = [
     {"question": QUESTIONS[0], "found": True, **span("=1+1", 0.9), "sentence": "<r>due</r>", "candidates": []},
     {"question": QUESTIONS[1], "found": False, "answer": "", "score": 1.0, "candidates": [span("Friday", 0.25)]},
 ]
+RECORDS[0]["answers"] = [span("=1+1", 0.9), span("due", 0.6)]
 
 
 def write(writer, path):
@@ -45,9 +46,13 @@ def grid_of(page):
 
 def test_the_page_opens_with_a_grid_that_links_to_the_evidence(tmp_path):
     page = lxml.html.parse(write(html_report, tmp_path / "a.html")).getroot()
-    assert grid_of(page) == [["document", *QUESTIONS], ["<b>.txt", "=1+1 0.90", "not found"], ["b.pdf", "Damaged."]]
+    assert grid_of(page) == [
+        ["document", *QUESTIONS],
+        ["<b>.txt", "=1+1 0.90due 0.60", "not found"],
+        ["b.pdf", "Damaged."],
+    ]
     targets = {link.text: page.get_element_by_id(link.get("href")[1:]) for link in page.iter("a")}
-    assert [targets[answer].getnext().text for answer in ("=1+1", "Friday")] == ["=1+1", "Friday"]
+    assert [targets[answer].getnext().text for answer in ("=1+1", "due", "Friday")] == ["=1+1", "due", "Friday"]
     assert "not foundrejected: Friday 0.250" in targets["not found"].text_content()
     assert "1.000" not in targets["not found"].text_content()
     assert page.find_class("document")[0].text_content() == TEXT
@@ -56,7 +61,7 @@ def test_the_page_opens_with_a_grid_that_links_to_the_evidence(tmp_path):
 
 def test_the_workbook_has_the_same_grid_and_keeps_text_as_text(tmp_path):
     book = openpyxl.load_workbook(write(excel_report, tmp_path / "a.xlsx"))
-    expected = [("document", *QUESTIONS), ("<b>.txt", "=1+1", "not found"), ("b.pdf", "Damaged.", None)]
+    expected = [("document", *QUESTIONS), ("<b>.txt", "=1+1\ndue", "not found"), ("b.pdf", "Damaged.", None)]
     assert list(book["Grid"].values) == expected
     assert book["Grid"]["C2"].hyperlink.location == "Records!A3"
     names, *rows = book["Records"].values
@@ -71,7 +76,8 @@ def test_entities_of_one_type_share_a_cell():
     entities = [("PER", "Ann"), ("LOC", "Bern"), ("PER", "Bob"), ("PER", "Ann")]
     records = [{"label": label, "text": text, "score": 0.5, "start": 0, "end": 3} for label, text in entities]
     row = Grid(has_questions=False).add(Document("a.txt", "Ann"), records)
-    assert {heading: cell.text for heading, cell in row.cells.items()} == {"PER": "Ann; Bob", "LOC": "Bern"}
+    entries = {heading: [(entry.text, entry.anchor) for entry in cell.entries] for heading, cell in row.cells.items()}
+    assert entries == {"PER": [("Ann", "0"), ("Bob", "2")], "LOC": [("Bern", "1")]}
 
 
 @pytest.mark.parametrize("name", ["review.html", "review.xlsx"])

@@ -7,8 +7,8 @@ import torch
 
 from longconvert.modeling.answering.decoding import AnswerDecoder, WindowLogits
 from longconvert.modeling.windowing.windows import Windower
-from longconvert.tasks.qa.choices import choose
 from longconvert.tasks.answers.official_scores import score
+from longconvert.tasks.qa.choices import choose
 
 WINDOWER = Windower(tiny.tokenizer(), 64)
 

@@ -14,10 +14,10 @@ from longconvert.conversion import abstaining
 from longconvert.modeling.answering.decoding import AnswerDecoder, AnswerSpan, Decoded
 from longconvert.modeling.answering.finder import AnswerFinder
 from longconvert.modeling.answering.pipeline import LongQuestionAnsweringPipeline
+from longconvert.tasks.answers.official_scores import score
 from longconvert.tasks.core.predicting import predictor_of
 from longconvert.tasks.core.scoring import scorer_of
 from longconvert.tasks.core.task import Task
-from longconvert.tasks.answers.official_scores import score
 from longconvert.tasks.table import TASKS
 
 QUESTION = "where is the river?"

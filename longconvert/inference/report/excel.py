@@ -19,7 +19,18 @@ CELL_CHARACTERS = 32_767
 SHEET_ROWS = 1_048_576
 SHEET_LINKS = 65_530
 
-WIDE_COLUMNS = ("file", "question", "statement", "answer", "answers", "sentence", "candidates", "summary", "scores", "error")
+WIDE_COLUMNS = (
+    "file",
+    "question",
+    "statement",
+    "answer",
+    "answers",
+    "sentence",
+    "candidates",
+    "summary",
+    "scores",
+    "error",
+)
 
 
 @contextmanager

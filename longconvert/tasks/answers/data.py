@@ -16,7 +16,7 @@ class QAData:
 
     `answers` are the gold texts, none if the question is unanswerable. `spans` are the character ranges at which one
     stands; an answer that is not in its context has none. An item also has its `verdict` if the answer is yes or no,
-    the ranges of its marked `evidence`, any `candidates` to choose from, and as `scorer` its data set's official script.
+    the ranges of its marked `evidence`, any `candidates` to choose from, and its official script as `scorer`.
 
     The data's own `answers` is `all` if a question's several answers are all required, `any` if they are alternatives,
     and None if no question has several. `notes` counts what was mended or left out.

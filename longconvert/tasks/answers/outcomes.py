@@ -119,7 +119,7 @@ def average(outcomes: Sequence[Outcome]) -> dict[str, float]:
 
 
 def summarize(outcomes: Sequence[Outcome]) -> dict[str, Any]:
-    """The averages of all questions, and by where the answer lies, by whether there is one and by the question's name."""
+    """The averages of all questions, and by where the answer lies, by whether there is one and by name."""
     metrics: dict[str, Any] = average(outcomes)
     metrics["by_position"] = [{"tokens": name, **_of_group(group)} for name, group in by_tokens(outcomes).items()]
 

@@ -11,7 +11,7 @@ from .reading import read_qa, with_meaning, with_names
 from .submissions import check_submission
 
 
-class QAReader(Reader):
+class QAReader(Reader[QAData]):
     def read(self, source: Source | QAData, splits: Sequence[str], answers: str | None = None) -> QAData:
         """Data in which no question has several answers means what the checkpoint's own data meant."""
         options = self.task.options

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..core.outcomes import EvaluationReport, Outcome
 from ..core.scoring import Scorer
+from .data import QAData
 from .outcomes import summarize
 from .submissions import write_submission
 
@@ -31,7 +32,7 @@ class QAReport(EvaluationReport):
     by_question: list[dict[str, Any]] | None = None
 
 
-class AnswerScorer(Scorer):
+class AnswerScorer(Scorer[QAData]):
     report_class = QAReport
 
     def metrics(self, outcomes: Sequence[Outcome]) -> dict[str, Any]:

@@ -1,16 +1,16 @@
 """A task on a checkpoint, with the user's options. Its spec names the parts that do the work."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...checkpoints.checkpoint import Checkpoint, window_length
-from ...common.folders import PathLike
-from ...data.files import read_text
+from ...data.files import is_table
 from ...modeling.windowing.windows import Windower
 from .options import TaskOptions
+from .question_files import read_question_table, texts_from
 from .spec import TaskSpec
 
 if TYPE_CHECKING:
@@ -54,18 +54,19 @@ class Task:
     def questions(self) -> list[str]:
         """Those of `--question` and `--questions`, each once."""
         given = getattr(self.options, "questions", None)
-        return texts_from(given, getattr(self.options, "questions_file", None), self.options.encoding, "question")
+        lines = None if self._question_table else getattr(self.options, "questions_file", None)
+        texts = texts_from(given, lines, self.options.encoding, "question")
+        return list(dict.fromkeys([*texts, *self._question_table]))
 
+    @cached_property
+    def question_names(self) -> dict[str, str]:
+        """The short name of each question that has one."""
+        return {question: name for question, name in self._question_table.items() if name}
 
-def texts_from(given: str | Sequence[str] | None, file: PathLike | None, encoding: str | None, name: str) -> list[str]:
-    """The texts of a repeated flag and the lines of a file, each once."""
-    texts = [given] if isinstance(given, str) else list(given or [])
-    if file:
-        texts += [line for line in read_text(file, encoding).splitlines() if line.strip()]
-    texts = [text.strip() for text in texts]
-    if not all(texts):
-        raise ValueError(f"A {name} is empty.")
-    return list(dict.fromkeys(texts))
+    @cached_property
+    def _question_table(self) -> dict[str, str]:
+        file = getattr(self.options, "questions_file", None)
+        return read_question_table(file, self.options.encoding) if file and is_table(Path(file)) else {}
 
 
 def load_class(path: str) -> Any:

@@ -17,13 +17,14 @@ from ...data.tally import Tally
 from ...families.table import family_of
 from ...modeling.windowing.tokens import Tokens
 from ...modeling.windowing.windows import ALONE
+from ..answers.layouts.questions import SEPARATOR
+from ..answers.layouts.recognising import CONTEXT
+from ..core.question_files import QUESTION
 from ..core.reader import Reader, source_keywords
 from ..core.recipe import window_columns
 from ..core.task import Windowing
 from ..language.corpus import Corpus, documents, sources_of
 from ..language.objectives import MASKED_SHARE
-from ..qa.layouts import CONTEXT, SEPARATOR
-from ..qa.questions import QUESTION
 
 PIECE_CHARACTERS = 1_000_000  # A longer text is taken piece by piece, so that memory stays flat.
 

@@ -12,7 +12,8 @@ from ...data.documents import Document
 from ...modeling.windowing.tokens import Tokens, tokenize
 from ...modeling.windowing.windows import Window
 from ..core.predicting import Record, require_readable
-from ..core.task import Task, Windowing, texts_from
+from ..core.question_files import texts_from
+from ..core.task import Task, Windowing
 from ..labels.heads import HeadPredictor, labels_of, window_logits
 from ..passages.bm25 import Terms
 from ..passages.evidence import sentence_span

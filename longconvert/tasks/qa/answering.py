@@ -161,7 +161,9 @@ def answer(
     """
     query = Query(checked_question(question), text)
     skimmer = _last_skimmer(tokenizer, len(tokenizer), window_length(model.config, max_length), overlap, skim)
-    decoder = decoder_of(model, tokenizer, allow_no_answer, max_answer_tokens=max_answer_tokens, top_k=top_k, min_score=min_score)
+    decoder = decoder_of(
+        model, tokenizer, allow_no_answer, max_answer_tokens=max_answer_tokens, top_k=top_k, min_score=min_score
+    )
     was_training = model.training
     try:
         answerer = Answerer(model.eval(), skimmer, decoder, reread)

@@ -85,7 +85,9 @@ def qa_features(
 class FeatureMaker:
     """Makes each question's windows, and labels its answer in them."""
 
-    def __init__(self, windower: Windower, skimmer: Skimmer, training: bool, empty_windows: float, all_required: bool) -> None:
+    def __init__(
+        self, windower: Windower, skimmer: Skimmer, training: bool, empty_windows: float, all_required: bool
+    ) -> None:
         self.windower = windower
         self.skimmer = skimmer
         self.training = training

@@ -93,7 +93,9 @@ class QAPredictor(Predictor):
                     record = answer_record(document, query.question, decoded, document.question_name)
                     record["no_answer_probability"] = decoded.no_answer_probability
                 else:
-                    record = answer_record(document, query.question, decoded, self.task.question_names.get(query.question))
+                    record = answer_record(
+                        document, query.question, decoded, self.task.question_names.get(query.question)
+                    )
                 if record["found"] and top_k is None:
                     record["candidates"] = []
                 records.append(record)

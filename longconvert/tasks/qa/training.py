@@ -7,15 +7,14 @@ from functools import partial
 from typing import Any
 
 import datasets
-import torch
-from torch import Tensor, nn
-from transformers import PreTrainedModel, PreTrainedTokenizerBase, Trainer, TrainingArguments
+from torch import Tensor
+from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments
 
 from ...conversion.defaults import head_of
+from ...data.records import Source
 from ...families.family import Kind
 from ...families.table import family_of, is_converted
 from ...modeling.answering.finder import saved_facts
-from ...modeling.heads import required_span_loss
 from ..answers.data import QAData
 from ..answers.outcomes import RANKED_SPANS, outcome_of
 from ..answers.reader import QAReader
@@ -28,6 +27,7 @@ from .answering import decode, query_of, remember_separator
 from .features import FLAG_COLUMNS, NO_ANSWER, POSITION_COLUMNS, QACollator, qa_features
 from .metrics import qa_metrics
 from .predicting import QAPredictor
+from .trainer import QATrainer
 
 logger = logging.getLogger("longconvert")
 
@@ -36,23 +36,7 @@ FEWEST_TO_COMPARE = 30
 MOST_TO_COMPARE = 150
 
 
-class QATrainer(Trainer):
-    """Computes the loss of required spans for an unconverted head, which knows only one span for each window."""
-
-    def compute_loss(
-        self, model: nn.Module, inputs: dict[str, Tensor], return_outputs: bool = False, num_items_in_batch: Any = None
-    ) -> Any:
-        if is_converted(self.model.config.model_type) or "all_required" not in inputs:
-            return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
-        labels = (*POSITION_COLUMNS, *FLAG_COLUMNS)
-        output = model(**{name: tensor for name, tensor in inputs.items() if name not in labels})
-        real = inputs["attention_mask"].bool()
-        start_loss = required_span_loss(output.start_logits, inputs["start_positions"], real)
-        loss = (start_loss + required_span_loss(output.end_logits, inputs["end_positions"], real)) / 2
-        return (loss, output) if return_outputs else loss
-
-
-class QARecipe(Recipe):
+class QARecipe(Recipe[QAData]):
     trainer_class = QATrainer
     held_out: QAData | None = None
 
@@ -60,7 +44,7 @@ class QARecipe(Recipe):
         require_head_class(self.task)
         return {"label_names": list(POSITION_COLUMNS)}
 
-    def read(self, source: Any, splits: Sequence[str], like: QAData | None = None) -> QAData:
+    def read(self, source: Source, splits: Sequence[str], like: QAData | None = None) -> QAData:
         return QAReader(self.task).read(source, splits, None if like is None else like.answers)
 
     def prepare(self, training: QAData, held_out: QAData | None, arguments: TrainingArguments) -> Prepared:
@@ -204,5 +188,5 @@ class UnconvertedCollator(QACollator):
     def __call__(self, features: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
         batch = {name: tensor for name, tensor in super().__call__(features).items() if name not in FLAG_COLUMNS}
         if self.all_required:
-            return batch | {"all_required": torch.ones(len(features), dtype=torch.bool)}
+            return batch
         return batch | {name: batch[name][:, :1] for name in POSITION_COLUMNS}

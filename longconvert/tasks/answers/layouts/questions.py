@@ -6,9 +6,9 @@ from typing import Any
 
 from ....data.cells import as_offset, as_text, unpack
 from ....data.fields import Fields
+from ...core.question_files import QUESTION
 from ..locating import Span
 
-QUESTION = ("question", "query", "questiontext")
 ANSWER = ("answers", "answer", "answertext", "answerstext")
 OFFSET = ("answerstart", "answersanswerstart", "answerstarts", "startposition", "start")
 ID = ("id", "questionid", "qid")

@@ -7,8 +7,9 @@ from ....data.cells import as_objects, as_offset, as_text
 from ....data.fields import Fields
 from ....data.files import ReadOptions
 from ....data.records import Records
+from ...core.question_files import QUESTION
 from . import hotpotqa, mrqa, multispanqa, qasper, triviaqa
-from .questions import ANSWER, ID, OFFSET, QUESTION, SEPARATOR, Answer, Passage, Question, read_question
+from .questions import ANSWER, ID, OFFSET, SEPARATOR, Answer, Passage, Question, read_question
 
 CONTEXT = ("context", "passage", "document", "paragraph", "text", "body", "content", "article")
 NESTED = ("paragraphs", "qas", "entitypages", "searchresults", "supports", "fulltext", "annotations")
@@ -87,7 +88,7 @@ def _wikihop(record: Fields) -> Passage:
 
 
 def _natural_questions(record: Fields) -> Passage:
-    """The page without its markup, and the short answers or yes or no. A question without a long answer is unanswerable."""
+    """The page without its markup, and the short answers or yes or no. Without any answer, it is unanswerable."""
     document = Fields(record.where, record.get("document"))
     words = []
     starts = [0]  # Where each token starts in the text, and then where another would.
