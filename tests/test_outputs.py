@@ -1,5 +1,6 @@
 """The rule for every output: nothing is replaced unasked, and an input never."""
 
+import csv
 import errno
 import os
 import shutil
@@ -7,6 +8,7 @@ import shutil
 import pytest
 
 from longconvert.common.folders import check_output, check_output_file, staged_file
+from longconvert.inference.formats import Csv
 
 
 @pytest.mark.parametrize("work", ["notes.txt", "other-model/config.json", "config.json", ".git/HEAD"])
@@ -84,3 +86,13 @@ def test_a_folder_that_cannot_be_written_is_refused_before_the_work(qa_model, tm
     ):
         assert f"cannot be written in {locked} (Permission denied)" in cli(*command, status=1).err
     assert "a.txt is a file" in cli(*predict, "--report", tmp_path / "a.txt/review.xlsx", status=1).err
+
+
+def test_a_csv_marks_formulas_and_leaves_numbers_as_they_are():
+    numbers = ["-450", "+1,200.50", "-15%", "-2.5e-3"]
+    formulas = ["-1+1", "-A1", "=5", "-", "'-450"]
+    records = [{"answer": answer} for answer in numbers + formulas]
+    table = Csv(["answer", "error"])
+    cells = [row[0] for row in csv.reader(table.encode(records).decode().splitlines())]
+    assert cells == numbers + [f"'{formula}" for formula in formulas]
+    assert table.decode(table.encode(records)) == records

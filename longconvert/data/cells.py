@@ -6,12 +6,28 @@ import re
 import unicodedata
 import warnings
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
 from ..modeling.windowing.tokens import LONE_SURROGATE
 
 MISSING = ("", "nan", "null", "none", "na", "n/a")  # Where a number is expected.
-PRINTED_ITEM = r"""'[^']*'|"[^"]*"|-?\d+\.?\d*"""
+PRINTED_ITEM = r"""'[^']*'|"[^"]*"|-?\d+(?:\.\d*)?"""
+
+
+class Shown(str):
+    """A spreadsheet's cell as it is shown, such as `15%`, with the `value` that it stands for."""
+
+    value: float
+
+    def __new__(cls, text: str, value: float = 0.0) -> Self:
+        cell = super().__new__(cls, text)
+        cell.value = value
+        return cell
+
+
+def stored(cell: Any) -> Any:
+    """A cell that is read as a number or a label, which a spreadsheet's way of showing it must not round."""
+    return cell.value if isinstance(cell, Shown) else cell
 
 
 def parse_json(text: str) -> Any:
@@ -35,21 +51,21 @@ def is_blank(value: Any) -> bool:
 
 def as_number(value: Any, where: str, what: str) -> float | None:
     """A cell as a number, with a decimal point or comma; None if it is empty."""
-    text = unicodedata.normalize("NFKC", as_text(value)).strip().replace("\u2212", "-")
+    text = unicodedata.normalize("NFKC", as_text(stored(value))).strip().replace("\u2212", "-")
     if text.lower() in MISSING:
         return None
     if re.fullmatch(r"[-+]?\d{1,3}(,\d{3})+\.\d+", text):
         text = text.replace(",", "")
     if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
         raise ValueError(f"{where}: the comma in {what} {text} may mark thousands or decimals; write it with a point.")
-    if not re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,2})?", text):
+    if not re.fullmatch(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,2})?", text):
         raise ValueError(f"{where}: {what} must be a number; got {text[:60]!r}.")
     return float(text.replace(",", "."))
 
 
 def as_offset(value: Any, where: str, what: str) -> int | None:
     """A cell as a position in a text; None if it is empty or negative."""
-    without_thousands = re.sub(r"[,.\s'](?=\d{3}([,.\s']|$))", "", as_text(value))
+    without_thousands = re.sub(r"[,.\s'](?=\d{3}([,.\s']|$))", "", as_text(stored(value)))
     number = as_number(without_thousands, where, what)
     if number is not None and not number.is_integer():
         raise ValueError(f"{where}: {what} must be a whole number; got {number}.")
@@ -60,7 +76,7 @@ def unpack(value: Any) -> Any:
     """A list or an object that was printed into a cell, as JSON or by Python or NumPy; anything else as it is."""
     if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
         return value
-    printed = re.sub(r"array\((\[.*?\])(?:,\s*dtype=[^)]*)?\)", r"\1", value.strip(), flags=re.DOTALL)
+    printed = re.sub(r"array\((\[(?:(?!array\().)*?\])(?:,\s*dtype=[^()]*)?\)", r"\1", value.strip(), flags=re.DOTALL)
     if re.fullmatch(rf"\[\s*(({PRINTED_ITEM})(\s+|(?=\])))+\]", printed):  # NumPy prints no commas.
         printed = "[" + ",".join(re.findall(PRINTED_ITEM, printed)) + "]"
     for parse, text in ((parse_json, value), (ast.literal_eval, printed)):

@@ -18,6 +18,7 @@ from .files import ReadOptions, check_text, suffix_of
 from .formats.word import word_text
 from .listing import STANDARD_INPUT
 from .records import Records
+from .splits import WHOLE
 
 HTML_SUFFIXES = (".html", ".htm", ".xhtml")
 TEXT_SUFFIXES = (".txt", ".text", ".md", ".markdown", ".rst", ".raw", ".tokens")
@@ -93,7 +94,7 @@ def _pages(file: IO[bytes], name: str, options: ReadOptions) -> list[str] | str:
 
 def read_documents(paths: Iterable[PathLike], *, pair_column: str | None = None, **keywords: Any) -> Iterator[Document]:
     """A document for each file, or for each record of a table. What cannot be read gives one with an `error`."""
-    options = ReadOptions(**keywords)
+    options = ReadOptions(splits=[WHOLE], **keywords)
     for path in map(Path, paths):
         try:
             if files.is_table(path):

@@ -116,4 +116,6 @@ class Fields:
         found = " ".join(", ".join(map(str, self.record)).split())[:500]
         has_header = self._notes is not None and "header" in self._notes.read
         advice = " If that is not the header, pass --header-row." if has_header else ""
+        if self._notes is not None and len(self._notes.read.get("sheets", ())) > 1:
+            advice += " To read one sheet, pass --subset."
         return f"{self.where}: there is no `{name}` column; found {found}.{advice}"

@@ -1,6 +1,7 @@
 """Opening a file as people really save it: compressed or not, in any encoding."""
 
 import io
+import os
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -19,9 +20,9 @@ from .tally import Tally
 
 MOST_BYTES = 4 * MOST_CHARACTERS + 4  # The longest document in the widest encoding, after a byte-order mark.
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-TABLE_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".parquet", ".xlsx", ".xlsm", ".xls", ".ods")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+TABLE_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".parquet", *WORKBOOK_SUFFIXES)
 PARQUET, PDF, ZIP, OLD_OFFICE = b"PAR1", b"%PDF", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-ENCODING_ERAS = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
 
 
 @dataclass(frozen=True)
@@ -80,9 +81,7 @@ def decoded(file: IO[bytes], name: PathLike, options: ReadOptions, newline: str 
     encoding = options.encoding
     if encoding is None:
         sample = file.read(chardet.DEFAULT_MAX_BYTES + 1)
-        encoding = chardet.detect(sample, encoding_era=ENCODING_ERAS)["encoding"]
-        if encoding and not encoding.lower().startswith("utf") and _is_damaged_utf8(sample):
-            encoding = "utf-8"
+        encoding = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"]
     if encoding == "ascii":  # Only the file's start was seen.
         encoding = "utf-8"
     if encoding is None:
@@ -91,14 +90,6 @@ def decoded(file: IO[bytes], name: PathLike, options: ReadOptions, newline: str 
         options.notes.add_read("encoding", f"{encoding} in {Path(name).name}")
     file.seek(0)
     return io.TextIOWrapper(file, encoding, errors="surrogateescape", newline=newline)
-
-
-def _is_damaged_utf8(sample: bytes) -> bool:
-    """For one damaged byte chardet gives up UTF-8, and the encoding that it names garbles all the other letters."""
-    text = sample.decode(errors="replace")
-    damaged = text.count("\ufffd")
-    intact = len(re.findall("[^\0-\x7f\ufffd]", text))
-    return 0 < damaged <= intact
 
 
 def check_text(text: str, where: PathLike) -> str:
@@ -119,7 +110,9 @@ def open_text(name: PathLike, options: ReadOptions | None = None) -> Iterator[IO
 
 
 def in_memory(file: IO[bytes], name: PathLike) -> io.BytesIO:
-    copy = io.BytesIO()
+    if isinstance(file, io.BufferedReader) and os.fstat(file.fileno()).st_size > MOST_BYTES:
+        raise too_long(name)
+    copy = io.BytesIO()  # The size of what is piped or compressed shows only as it is read.
     while block := file.read(2**16):
         copy.write(block)
         if copy.tell() > MOST_BYTES:

@@ -54,7 +54,10 @@ def local_files(source: Any, options: ReadOptions) -> list[Path]:
     if not isinstance(source, PathLike) or hf_datasets.is_dataset(source):
         return []
     path = Path(source).expanduser()
-    split, files = split_files(path, options) if path.is_dir() else (choose_split(path, options.splits), [path])
+    if path.is_dir():
+        split, files = split_files(path, options)
+    else:
+        split, files = choose_split(path, options.splits, options.subset), [path]
     if split:
         options.notes.add_read("split", split)
     return files

@@ -3,15 +3,16 @@
 import csv
 import itertools
 import statistics
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from ..common import extras
-from .cells import as_text
-from .fields import count_known
-from .files import MOST_CHARACTERS, ReadOptions, check_inflated_size, check_text, lines, open_bytes, suffix_of
+from .fields import PAIRS, SHORT_TEXT, TEXT, count_known, plain_key
+from .files import MOST_CHARACTERS, ReadOptions, check_text, lines, suffix_of
+from .splits import split_sheets
+from .workbooks.sheets import Sheet, open_sheets
 
 Found = tuple[str, Any]  # Where it stands, and a record or the ValueError that says why there is none.
 
@@ -47,35 +48,58 @@ def delimited_records(path: Path, file: IO[str], columns: Collection[str], optio
     header = _header(path, tops[delimiter], columns, options)
     if len(header.cells) == 1:
         delimiter = "\t" if suffix_of(path) == ".tsv" else ","
-    yield from _records(path, "line", header, _rows(path, file, delimiter, header), options)
+    yield from _records(str(path), "line", header, _rows(path, file, delimiter, header), options)
 
 
 def workbook_records(path: Path, columns: Collection[str], options: ReadOptions) -> Iterator[Found]:
-    """The records of the sheet that `subset` names, or else of the first visible one with the most known columns."""
-    extras.require("documents")
-    import python_calamine as calamine
+    """The records of the sheet that `subset` names, or else of every visible one that holds the data."""
+    with open_sheets(path) as all_sheets:
+        sheets = {sheet.name: sheet for sheet in all_sheets if sheet.is_visible}
+        if options.subset is not None:
+            names = ", ".join(sheets)
+            sheets = {sheet.name: sheet for sheet in all_sheets if sheet.name == options.subset}
+            if not sheets:
+                raise ValueError(f"{path} has no sheet {options.subset!r}; choose among {names} with --subset.")
+        headers = _headers_of_data(path, sheets.values(), columns, options)
+        for name in split_sheets(path, list(headers), options):
+            options.notes.add_read("sheets", name)
+            where = f"{path}, sheet {name}" if len(headers) > 1 else str(path)
+            header = headers[name]
+            named = [column for column, cell in enumerate(header.cells) if cell.strip()]
+            rows = (Row(number, [cells.get(column, "") for column in named]) for number, cells in sheets[name].rows())
+            header = Row(header.number, [header.cells[column] for column in named])
+            yield from _records(where, "row", header, rows, options)
 
-    with open_bytes(path) as file:
-        check_inflated_size(file, path)
-        try:
-            book = calamine.CalamineWorkbook.from_filelike(file)
-        except calamine.CalamineError as error:
-            raise ValueError(f"{path} is an archive, or an encrypted or damaged workbook; save it as .xlsx.") from error
-        names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == calamine.SheetVisibleEnum.Visible]
-        if options.subset is not None and options.subset not in book.sheet_names:
-            raise ValueError(f"{path} has no sheet {options.subset!r}; choose among {', '.join(names)} with --subset.")
-        sheets = {}
-        for name in [options.subset] if options.subset else names:
-            values = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-            texts = ([as_text(value).replace("\r\n", "\n") for value in cells] for cells in values)
-            sheets[name] = [Row(number, cells) for number, cells in enumerate(texts, 1)]
-    chosen = max(sheets, key=lambda name: (_most_known(_top(sheets[name], options), columns), bool(sheets[name])))
-    options.notes.add_read("sheet", chosen)
-    for name, rows in sheets.items():
-        if rows and name != chosen:
-            options.notes.add("other_sheets_left_out", f"{path}, {name}; --subset chooses a sheet")
-    header = _header(path, _top(sheets[chosen], options), columns, options)
-    yield from _records(path, "row", header, sheets[chosen], options)
+
+def _headers_of_data(
+    path: Path, sheets: Iterable[Sheet], columns: Collection[str], options: ReadOptions
+) -> dict[str, Row]:
+    """The headers of the sheet with the most known columns, and of each other that has its columns of text."""
+    tops = {sheet.name: top for sheet in sheets if (top := _top_of_sheet(sheet, options))}
+    if not tops:
+        raise ValueError(f"{path} is empty: it holds no records.")
+    best = max(tops, key=lambda name: _most_known(tops[name], columns))
+    known = set(map(plain_key, _header(path, tops[best], columns, options).cells)) & set(columns)
+    needed = known & {*TEXT, *SHORT_TEXT, *PAIRS, plain_key(options.text_column)} or known
+
+    def has_the_columns(row: Row) -> bool:
+        return bool(needed) and count_known(row.cells, needed) == len(needed)
+
+    headers = {}
+    for name, top in tops.items():
+        if name == best or any(map(has_the_columns, top)):
+            header = _header(path if name == best else Path(f"{path}, sheet {name}"), top, columns, options)
+            if name == best or has_the_columns(header):
+                headers[name] = header
+                continue
+        options.notes.add("sheets_with_other_columns_left_out", f"{path}, {name}; --subset chooses a sheet")
+    return headers
+
+
+def _top_of_sheet(sheet: Sheet, options: ReadOptions) -> list[Row]:
+    filled = ((number, cells) for number, cells in sheet.rows() if any(map(str.strip, cells.values())))
+    rows = (Row(number, [cells.get(column, "") for column in range(max(cells) + 1)]) for number, cells in filled)
+    return _top(rows, options)
 
 
 def _rows(path: Path, file: IO[str], delimiter: str, header: Row | None = None) -> Iterator[Row]:
@@ -84,8 +108,10 @@ def _rows(path: Path, file: IO[str], delimiter: str, header: Row | None = None) 
     width = len(header.cells) if header else 0
     remaining = lines(file)
     number = 1
+    searched = 0  # The last line that was searched for a closing quote. No line is searched twice.
     while True:
-        remaining, to_parse, to_check = itertools.tee(remaining, 3)
+        remaining, ahead, to_check = itertools.tee(remaining, 3)
+        to_parse = itertools.islice(ahead, 1 if number < searched else None)
         reader = csv.reader(to_parse, delimiter=delimiter, skipinitialspace=spaced, strict=True)
         try:
             cells = next(reader)
@@ -93,6 +119,7 @@ def _rows(path: Path, file: IO[str], delimiter: str, header: Row | None = None) 
             cells = None
         except StopIteration:
             return
+        searched = max(searched, number + reader.line_num - 1)
         text = list(itertools.islice(to_check, 1 if cells is None else reader.line_num))
         lines_are_rows = len(text) > 1 and all(line.count("\t") + 1 == width > 1 for line in text)
         if delimiter == "\t" and (cells is None or lines_are_rows):  # Many TSV files do not quote.
@@ -144,13 +171,16 @@ def _header(path: Path, top: list[Row], columns: Collection[str], options: ReadO
     return header
 
 
-def _records(path: Path, unit: str, header: Row, rows: Iterable[Row], options: ReadOptions) -> Iterator[Found]:
+def _records(table: str, unit: str, header: Row, rows: Iterable[Row], options: ReadOptions) -> Iterator[Found]:
     """A record or an error for each row below the header that is neither blank nor the header again."""
     heading = [cell.strip() for cell in header.cells]
-    # Spaces tell equal names apart, so that a reader which wants one finds both.
-    names = [name and name + " " * heading[:index].count(name) for index, name in enumerate(heading)]
+    names = []
+    seen: Counter[str] = Counter()
+    for name in heading:  # A space tells two equal names apart, so that a reader which wants one finds both.
+        names.append(name and name + " " * min(seen[name], 1))
+        seen[name] += 1
     for row in rows:
-        where = f"{path}, {unit} {row.number}"
+        where = f"{table}, {unit} {row.number}"
         cells = [",".join(row.cells)] if len(names) == 1 and row.is_spaced else row.cells
         if row.number <= header.number or not any(map(str.strip, cells)):
             continue

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from ..tasks.core.predicting import Record
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
+SIGNED_NUMBER = re.compile(r"[-+][0-9.,]*[0-9]([eE][-+]?[0-9]+)?%?")  # It starts so too, and runs nothing.
 # How a CSV's cells are read back. The other columns are text.
 CELL_TYPES: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("row", "start", "end", "page", "rank", "tokens"), int),
@@ -57,7 +59,7 @@ class Csv:
 def _cell(value: Any) -> Any:
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False)
-    if isinstance(value, str) and value.startswith(FORMULA_STARTS):
+    if isinstance(value, str) and value.startswith(FORMULA_STARTS) and not SIGNED_NUMBER.fullmatch(value):
         return f"'{value}"
     return value
 

@@ -9,8 +9,11 @@ OLDER = [
     ("Voilà, très bien: où est le château? Ça coûte cher, et l'élève était déjà là.", "cp1252"),
     ("It costs £5 or €6 \u2013 “cheap”, isn\u2019t it…", "cp1252"),
     ("The café is in Zürich.", "cp1252"),
+    ("Take 5 µg daily.", "cp1252"),
+    ("Acme® tools", "cp1252"),
+    ("± 3 mm", "cp1252"),
     ("Příliš žluťoučký kůň úpěl ďábelské ódy.", "cp1250"),
-    ("Zażółć gęślą jaźń. Książka leży na półce, a świeca stoi między oknem a łóżkiem.", "iso8859_2"),
+    ("Zażółć gęślą jaźń. Książka leży na półce, a świeca stoi między oknem a łóżkiem.", "cp1250"),
     ("Pijamal\u0131 hasta ya\u011f\u0131z şoföre çabucak güvendi.", "cp1254"),
     ("Москва — столица России. Там живёт более двенадцати миллионов человек.", "cp1251"),
     ("Москва столица России. Там живет более двенадцати миллионов человек.", "koi8_r"),
@@ -48,10 +51,12 @@ def test_valid_utf8_is_utf8_however_odd(text, tmp_path):
 def test_a_damaged_byte_in_utf8_is_named_and_garbles_nothing(text, damage, tmp_path):
     (tmp_path / "a.txt").write_bytes(f"{text}Here".encode() + damage + f" {text}".encode())
     with pytest.raises(ValueError, match=r"the byte after '.*Here' is not valid"):
-        read_text(tmp_path / "a.txt")
+        read_text(tmp_path / "a.txt", "utf-8")
 
 
 def test_a_named_encoding_overrules(tmp_path):
+    (tmp_path / "a.txt").write_bytes("świeca".encode("iso8859_2"))
+    assert read_text(tmp_path / "a.txt", "iso-8859-2") == "świeca"
     (tmp_path / "a.txt").write_bytes("Praha\nčaj".encode("cp1250"))
     assert read_text(tmp_path / "a.txt", "windows-1250") == "Praha\nčaj"
     with pytest.raises(ValueError, match=r"the byte after 'Praha\\n' is not valid"):

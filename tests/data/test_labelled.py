@@ -67,6 +67,27 @@ def test_labels_that_are_missing_or_unclear_are_refused(cells, given, message):
         labelled(*cells, problem=given)
 
 
+@pytest.mark.parametrize(
+    ("labels", "below"),
+    [
+        ([1, 0, 1], [("Total", 2)]),
+        ([0.25, 1.5, 0.75], [("GRAND TOTAL:", 2.5), ("Average", 0.83)]),
+        ([1, 2, 0, 2, 1, 2], [("Gesamt", 8)]),
+        ([1, 0, 1], [("Mean", "0,67")]),
+    ],
+)
+def test_a_row_of_totals_is_left_out_and_named(labels, below):
+    rows = [*((f"text {index}", label) for index, label in enumerate(labels)), *below]
+    data = read_labelled([{"text": text, "label": label} for text, label in rows])
+    assert list(data.examples["text"]) == [f"text {index}" for index in range(len(labels))]
+    assert data.notes["rows_of_totals_left_out"] == {"count": len(below), "example": f"The data, row {len(labels) + 1}"}
+
+
+def test_examples_that_only_resemble_totals_stay():
+    rows = [("Average", 3), ("bad", 1), ("Total rubbish", 0), ("good", 4), ("Average", 3), ("Total", "firm")]
+    assert len(read_labelled([{"text": text, "label": label} for text, label in rows]).examples) == len(rows)
+
+
 def test_repeated_decimals_that_are_measurements():
     assert labelled(*[3.799999952, 2.5] * 5).problem == "regression"
     assert read_labelled([{"text": "a", "rating": stars} for stars in ["3,5", 2] * 5]).problem == "regression"

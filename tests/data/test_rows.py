@@ -67,14 +67,16 @@ def test_every_row_ends_as_a_result_or_an_error(tmp_path_factory, rows):
         content += DAMAGED.get(row) or line.getvalue().encode()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(files, "MOST_CHARACTERS", 200)
-        found = list(read_documents([write(tmp_path_factory.getbasetemp(), {"rows.csv": content}) / "rows.csv"]))
+        path = write(tmp_path_factory.getbasetemp(), {"rows.csv": content}) / "rows.csv"
+        found = list(read_documents([path], encoding="utf-8"))
     assert [document.row for document in found] == list(range(1, len(rows) + 1))
     assert [document.text for document in found] == ["" if row in DAMAGED else row for row in rows]
     assert [bool(document.error) for document in found] == [row in DAMAGED for row in rows]
 
 
 def test_a_damaged_line_of_json_costs_one_record(tmp_path):
-    found = texts(tmp_path, '{"text": "é"}\n{"text": "\0"}\n{"text\n"é"\n'.encode().replace(b"\0", b"\xff"), "a.jsonl")
+    content = '{"text": "é"}\n{"text": "\0"}\n{"text\n"é"\n'.encode().replace(b"\0", b"\xff")
+    found = texts(tmp_path, content, "a.jsonl", encoding="utf-8")
     assert (found[0], found[3]) == ("é", "é")
     assert "line 2: the byte after" in found[1]
     assert "line 3: not valid JSON" in found[2]
@@ -97,9 +99,9 @@ def workbook(**sheets):
     return file.getvalue()
 
 
-def test_the_first_visible_sheet_is_read_unless_another_is_named(tmp_path):
+def test_the_visible_sheets_are_read_unless_one_is_named(tmp_path):
     content = workbook(hidden=[("old", 1)], veryHidden=[("older", 1)], first=[("a", 1)], second=[("b", 1)])
-    assert texts(tmp_path, content, "a.xlsx") == ["a"]
+    assert texts(tmp_path, content, "a.xlsx") == ["a", "b"]
     assert texts(tmp_path, content, "a.xlsx", subset="second") == ["b"]
 
 

@@ -4,7 +4,8 @@ import datasets
 import pytest
 from samples import counts, write
 
-from longconvert.data.splits import EVALUATION_SPLITS, choose_split
+from longconvert.data.files import ReadOptions
+from longconvert.data.splits import EVALUATION_SPLITS, choose_split, split_files
 from longconvert.tasks.classification.reading import read_labelled
 
 CARD = """---
@@ -38,14 +39,13 @@ dataset_info:
         (["eng.train", "eng.testa", "eng.testb"], "train", "validation"),
         (["trainset.csv", "testset.csv"], "train", "test"),
         (["reviewsTrain.csv", "reviewsTest.csv"], "train", "test"),
-        (["mytrainfile.csv", "myvalfile.jsonl", "notes.txt"], "train", "validation"),
+        (["training_data/train.csv", "training_data/test.csv"], "train", "test"),
+        (["train_data.csv", "test_data.csv", "sample_submission.csv"], "train", "test"),
+        (["data.csv", "test.csv"], "train", "test"),
         (["TrainData_v2.csv", "final_test.csv", "clean.py"], "train", "test"),
-        (["blood-test.csv", "xray.csv"], None, None),
-        (["training/1.txt", "development/1.txt", "sales/1.txt"], None, None),
         (["train.jsonl"], "train", "train"),
         (["brief.txt", "blood-test.txt", "the-train-robbery.txt"], None, None),
-        (["train-times.txt", "test-times.txt", *(f"{number}.txt" for number in range(30))], None, None),
-        (["car/1.txt", "train/1.txt"], None, None),
+        (["pos/test.txt", "neg/1.txt"], None, None),
         (["contest.txt", "constraint.txt"], None, None),
     ],
 )
@@ -53,6 +53,29 @@ def test_splits_are_known_from_the_names_of_files(names, for_training, for_evalu
     write(tmp_path, dict.fromkeys(names, "a"))
     assert choose_split(tmp_path, ["train"]) == for_training
     assert choose_split(tmp_path, EVALUATION_SPLITS) == for_evaluation
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["mytrainfile.csv", "myvalfile.jsonl", "notes.txt"],
+        ["blood-test.csv", "xray.csv"],
+        ["training_notes.csv", "data.csv"],
+        ["train_and_test.csv", "dev.csv"],
+        ["training_data/final_test.csv", "training_data/a.csv"],
+        ["training/1.txt", "development/1.txt", "sales/1.txt"],
+        ["car/1.txt", "train/1.txt"],
+        ["wiki.train.txt", "wiki.test.txt", "notes.txt"],
+        ["train-times.txt", "test-times.txt", *(f"{number}.txt" for number in range(30))],
+    ],
+    ids=lambda names: names[0],
+)
+def test_names_that_leave_a_doubt_stop_the_command(names, tmp_path):
+    write(tmp_path, dict.fromkeys(names, "a"))
+    for splits in (["train"], EVALUATION_SPLITS):
+        with pytest.raises(ValueError, match=r"do not say which split .* belongs to.*--split all"):
+            choose_split(tmp_path, splits)
+    assert split_files(tmp_path, ReadOptions(["all"])) == (None, sorted(tmp_path / name for name in names))
 
 
 def test_a_missing_split_lists_the_others(tmp_path):

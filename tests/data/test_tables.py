@@ -114,7 +114,9 @@ def test_formats_are_recognised_from_the_content(name, tmp_path):
         (b'{"question": \n' + json.dumps(ROWS[0]).encode(), "line 1"),
         (b'[{"a": 1}', "not valid JSON"),
         (b"question,context,answer,answer_start\na,b,b,soon\n", "must be a number"),
-        pytest.param(("question,context,answer\n" + "é,b,b\n" * 2000).encode() + b"\xff,b,b\n", "line 2002", id="byte"),
+        pytest.param(
+            b"question,context,answer\n" + (b"a," + b"b " * 999 + b",b\n") * 200 + b"\xff", "line 202", id="byte"
+        ),
         (bytes(range(256)) * 9, "binary"),
         (b"question,context,answer\na,b,\n", "no labels"),
     ],
@@ -152,11 +154,11 @@ def test_a_row_without_its_empty_last_cell(tmp_path):
     assert data.notes["questions_without_a_context_left_out"]["count"] == 1
 
 
-def test_one_sheet_of_a_workbook_is_read(tmp_path):
+def test_subset_chooses_one_sheet_of_a_workbook(tmp_path):
     (tmp_path / "data.xlsx").write_bytes(as_workbook(("First", "Second")))
-    first, second = read_qa(tmp_path / "data.xlsx"), read_qa(tmp_path / "data.xlsx", subset="Second")
-    assert (first[2]["question"], second[2]["question"]) == ("Who?", "Second")
-    assert "Second" in first.notes["other_sheets_left_out"]["example"]
+    both, second = read_qa(tmp_path / "data.xlsx"), read_qa(tmp_path / "data.xlsx", subset="Second")
+    assert (len(both), both[2]["question"], both[5]["question"]) == (6, "Who?", "Second")
+    assert (len(second), second[2]["question"]) == (3, "Second")
     with pytest.raises(ValueError, match="First, Second"):
         read_qa(tmp_path / "data.xlsx", subset="Third")
 

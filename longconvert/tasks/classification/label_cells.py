@@ -1,5 +1,6 @@
 """What the cells of a label column mean: one class, several, or a number to predict."""
 
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -13,8 +14,11 @@ from ...data.cells import MISSING, as_number, as_text
 Problem: TypeAlias = Literal["single", "multi", "regression"]
 
 SCORE = ("score", "rating", "stars")  # Decimals in a column of such a name are no classes.
-NUMBER = re.compile(r"[-+\u2212]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?")
+NUMBER = re.compile(r"[-+\u2212]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?")
 DELIMITER = re.compile(r"\s*[,;|\n]\s*")
+TOTAL = re.compile(r"(?i)\W*((grand|sub)\W?)?(totals?|sum)\W*")
+AVERAGE = re.compile(r"(?i)\W*(average|avg|mean)\W*")
+FEWEST_TO_SUM = 5  # With fewer labels above it, an example's can be their sum by chance.
 EXCEL_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!")  # These are no labels.
 TICKS = dict.fromkeys(("1", "true", "yes", "y", "x"), True) | dict.fromkeys(("0", "false", "no", "n", ""), False)
 
@@ -35,6 +39,36 @@ def is_ticked(value: Any, where: str) -> bool | None:
     if cell not in TICKS and cell != "-1":
         raise ValueError(f"{where}: a column for one label holds 0 or 1; got {cell[:60]!r}.")
     return TICKS.get(cell)
+
+
+@dataclass
+class Totals:
+    """The numeric labels since the last row of totals, by which the next such row is known."""
+
+    count: int = 0
+    nonzero: int = 0
+    total: float = 0.0
+    average: float = math.nan
+
+    def is_total(self, text: str, cell: str) -> bool:
+        """Whether a row is called a total, or has a few words beside the sum of the labels above, or their average."""
+        cell = cell.replace(",", ".")
+        if not NUMBER.fullmatch(cell):
+            return False
+        number = float(cell.replace("\u2212", "-"))
+        if len(text) < 40 and len(text.split()) <= 3:
+            is_sum = self.nonzero >= FEWEST_TO_SUM and number != 0 and math.isclose(number, self.total)
+            if is_sum or TOTAL.fullmatch(text):
+                self.count = self.nonzero = 0
+                self.total = 0.0
+                return True
+            if AVERAGE.fullmatch(text) and abs(number - self.average) < 0.051:  # It may be rounded to one decimal.
+                return True
+        self.count += 1
+        self.nonzero += number != 0
+        self.total += number
+        self.average = self.total / self.count
+        return False
 
 
 @dataclass

@@ -9,7 +9,7 @@ import datasets
 import pyarrow
 
 from ...data.arrow import to_dataset
-from ...data.cells import as_text, unpack
+from ...data.cells import as_text, stored, unpack
 from ...data.documents import load_document
 from ...data.fields import PAIR, PAIRS, SHORT_TEXT, TEXT, Fields, plain_key
 from ...data.files import ReadOptions, is_table
@@ -19,7 +19,7 @@ from ...data.tally import Tally
 from ..core.reader import Reader, source_keywords
 from ..labels.heads import require_head
 from .classes import classes_of
-from .label_cells import SCORE, Problem, Survey, is_ticked, ordered
+from .label_cells import SCORE, Problem, Survey, Totals, is_ticked, ordered
 from .spec import ClassifyOptions
 
 TEXTS = (*TEXT, *SHORT_TEXT)
@@ -103,6 +103,7 @@ def _from_records(
     records: Records, pair_column: str | None, label_column: str | None, survey: Survey
 ) -> Iterator[dict[str, Any]]:
     text_column = records.options.text_column
+    totals = Totals()
     for fields in records:
         chosen: list[str | None] = [label_column]
         if label_column and "," in label_column and not fields.has(plain_key(label_column)):
@@ -116,16 +117,19 @@ def _from_records(
             continue
         if len(columns) > 1:
             survey.columns = set(columns)
-            ticks = {name: is_ticked(fields.record[name], f"{fields.where}, `{name}`") for name in columns}
+            ticks = {name: is_ticked(stored(fields.record[name]), f"{fields.where}, `{name}`") for name in columns}
             value: Any = None if None in ticks.values() else list(filter(ticks.get, columns))
         else:
             survey.classes = records.classes.get(columns[0], [])
             survey.is_score = plain_key(columns[0]) in SCORE
-            value = _decoded(fields, unpack(fields.record[columns[0]]), survey.classes)
+            value = _decoded(fields, unpack(stored(fields.record[columns[0]])), survey.classes)
         if isinstance(value, list):
             example["list"] = [as_text(item).strip() for item in value if as_text(item).strip()]
         elif value is not None:
             example["cell"] = as_text(value).strip()
+            if totals.is_total(example["text"], example["cell"]):
+                records.options.notes.add("rows_of_totals_left_out", fields.where)
+                continue
         yield example
 
 
