@@ -1,18 +1,19 @@
 """Opening a file as people really save it: compressed or not, in any encoding."""
 
+import bz2
+import gzip
 import io
+import lzma
 import os
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import chardet
-from datasets.utils.extract import Extractor
-from fsspec.compression import compr
 
 from ..common.folders import PathLike
 from ..modeling.windowing.tokens import MOST_CHARACTERS
@@ -23,6 +24,7 @@ JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 TABLE_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".parquet", *WORKBOOK_SUFFIXES)
 PARQUET, PDF, ZIP, OLD_OFFICE = b"PAR1", b"%PDF", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open, b"\xfd7z": lzma.open}
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,8 @@ def open_bytes(name: PathLike) -> Iterator[IO[bytes]]:
         raise FileNotFoundError(f"{name} is {'a folder, not a file' if path.is_dir() else 'not a file that exists'}.")
     with path.open("rb") as file:
         try:
-            compression = Extractor.infer_extractor_format(path)
-            yield compr[compression](file, mode="rb") if compression in ("gzip", "bz2", "xz") else file
+            decompress = DECOMPRESSORS.get(file.peek(3)[:3])
+            yield decompress(file) if decompress else file
         except Exception as error:  # A damaged file fails anywhere in a parser, with any exception.
             if type(error) in (ValueError, ImportError, MemoryError):
                 raise
