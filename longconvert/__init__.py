@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .commands.task_functions import evaluate_function, train_function
-from .families import registration
+from .extensions import registration
 from .tasks.table import EVALUABLE, TRAINABLE
 
 if TYPE_CHECKING:

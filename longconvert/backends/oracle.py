@@ -6,16 +6,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..modeling.attention.backend import AttentionInputs, PaddedBackend
+from ..modeling.attention.backend import AttentionInputs, Backend
 from ..modeling.attention.patterns import head_pattern
 from ..modeling.attention.projections import KEY, QUERY, VALUE
 from ..modeling.settings import Settings
 
 
-class OracleBackend(PaddedBackend):
+class OracleBackend(Backend):
     """Knows neither dropout nor a cache."""
 
-    def attend_padded(self, inputs: AttentionInputs) -> Tensor:
+    def attend(self, inputs: AttentionInputs) -> Tensor:
         output = torch.zeros_like(inputs.projections.local[QUERY]).unflatten(0, inputs.layout.mask.shape)
         for sequence, head, head_output, _ in each_head(inputs):
             output[sequence, :, head] = head_output

@@ -10,18 +10,18 @@ from functools import cache
 
 import torch
 from torch import Tensor
-from transformers import AttentionInterface, AttentionMaskInterface
 
-from ..modeling.attention.backend import AttentionInputs, Backend, HeadGroup, attend_by_group
+from ..modeling.attention.backend import AttentionInputs, Backend, HeadGroup, head_groups, join_groups
 from ..modeling.attention.kernel import Kernel
 from ..modeling.attention.layout import Layout
-from ..modeling.attention.patterns import Pattern, layer_patterns
-from ..modeling.attention.plan import global_tiles, local_tiles, plan_layers
+from ..modeling.attention.patterns import Pattern
+from ..modeling.attention.plan import global_tiles, local_tiles
 from ..modeling.attention.projections import KEY, VALUE, Projections
+from ..modeling.attention.sdpa import is_dense
 from ..modeling.attention.self_attention import BACKENDS
-from ..modeling.attention.tiled import is_dense
 from ..modeling.settings import Settings
 from .blocks import BlockTable, block_table, key_blocks
+from .planning import patterns_to_plan
 
 logger = logging.getLogger("longconvert")
 
@@ -30,19 +30,15 @@ LARGEST_HEAD = 128
 TOLERANCES = {torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 3e-2}
 
 
-def register() -> None:
-    """Make `triton` a choice of `attn_implementation`. Under that name a stock decoder runs on SDPA."""
-    BACKENDS["triton"] = TritonBackend()
-    AttentionInterface.register("triton", AttentionInterface()["sdpa"])
-    AttentionMaskInterface.register("triton", AttentionMaskInterface()["sdpa"])
-
-
 class TritonBackend(Backend):
-    def attend(self, inputs: AttentionInputs) -> Tensor:
+    takes_packed = True
+
+    def serves(self, inputs: AttentionInputs) -> bool:
         query = inputs.projections.local[0]
-        if _is_served(inputs) and _agrees_with_sdpa(query.device, query.dtype, query.shape[2]):
-            return _attend(inputs)
-        return BACKENDS["sdpa"].attend(inputs)
+        return _is_served(inputs) and _agrees_with_sdpa(query.device, query.dtype, query.shape[2])
+
+    def attend(self, inputs: AttentionInputs) -> Tensor:
+        return _attend(inputs)
 
 
 def _is_served(inputs: AttentionInputs) -> bool:
@@ -66,20 +62,13 @@ def _attend(inputs: AttentionInputs) -> Tensor:
 
     size = options_for(inputs.projections.local[0]).block
     inputs = replace(inputs, tile_size=size)
-    inputs.layout.cached(("planned blocks", size), lambda: _plan(inputs))
-    output = attend_by_group(inputs, _attend_locally)
+    for pattern in patterns_to_plan(inputs):
+        _local_table(inputs.layout, pattern, size)
+    groups = head_groups(inputs)
+    output = join_groups(groups, [_attend_locally(inputs, group) for group in groups])
     if inputs.needs_global_queries:
         output = _with_global_outputs(output, inputs)
     return output
-
-
-def _plan(inputs: AttentionInputs) -> None:
-    """Make the tables of all layers at once, so that no later layer waits for the device."""
-    layout = inputs.layout
-    plan_layers(layout, inputs.layers, inputs.heads, inputs.tile_size, needs_tiles=lambda pattern: True)
-    for layer in inputs.layers:
-        for pattern in layer_patterns(layout.settings, layer, inputs.heads):
-            _local_table(layout, pattern, inputs.tile_size)
 
 
 def _key_blocks(layout: Layout, size: int, stride: int) -> Tensor:

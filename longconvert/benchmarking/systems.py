@@ -9,12 +9,12 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import AttentionInterface, AutoModel, PreTrainedConfig, PreTrainedModel
 
+from ..backends.registry import attention_modules
 from ..checkpoints.checkpoint import usable_length
 from ..conversion.config import long_config
 from ..conversion.settings import resolve_settings
 from ..families.table import family_of
 from ..inference.precision import optimize
-from ..modeling.attention.self_attention import attention_modules
 from ..modeling.settings import Settings
 from ..verification.probes import encoder_of
 from .cases import BACKEND_NAMES, OURS, PATTERNS, SHORT, Batch, Case, batches_of

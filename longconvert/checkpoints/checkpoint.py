@@ -128,7 +128,9 @@ class Checkpoint:
 
     def require_standard_class(self) -> None:
         """Refuse a checkpoint with a user's own model class, whose head the commands would leave out."""
-        custom = self.config.custom_auto_map() if is_converted(self.config.model_type) else {}
+        if not is_converted(self.config.model_type):
+            return
+        custom = self.config.custom_auto_map()
         custom.pop("AutoConfig", None)
         if custom:
             auto_name, class_path = custom.popitem()
@@ -136,6 +138,12 @@ class Checkpoint:
                 f"{self.name} has a class of its own, {class_path}, which this command cannot run. Use it from Python, "
                 f"with {auto_name}.from_pretrained(..., trust_remote_code=True)."
             )
+        for name in self.config.architectures or []:
+            if name not in self.config.class_names().values():
+                raise ValueError(
+                    f"{self.name} has a class of its own, {name}, which this command cannot run. Use it from Python, "
+                    f"with {name}.from_pretrained."
+                )
 
     @cached_property
     def weight_files(self) -> list[Path]:

@@ -1,11 +1,10 @@
 """The commands that make, check, draw and ship checkpoints."""
 
-from dataclasses import fields
 from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from ..modeling.settings import Settings
+from ..conversion.options import SETTING_OPTIONS
 from . import flags
 from . import output as show
 from .flags import given, numbers, with_flags
@@ -19,7 +18,7 @@ app = Typer()
 
 
 @app.command()
-@with_flags(fields(Settings))
+@with_flags(SETTING_OPTIONS)
 def convert(
     source: Annotated[str, Argument(metavar="SOURCE", help="The checkpoint to convert: a folder or a Hub id.")],
     output: flags.Output,
@@ -101,7 +100,7 @@ def push(
 
 
 @app.command()
-@with_flags(setting for setting in fields(Settings) if setting.name in PATTERN_SETTINGS)
+@with_flags(setting for setting in SETTING_OPTIONS if setting.name in PATTERN_SETTINGS)
 def plot(
     model: Annotated[str | None, Argument(metavar="[MODEL]", help="A converted checkpoint.")] = None,
     output: Annotated[str, Option(help="The picture to write.")] = "pattern.png",

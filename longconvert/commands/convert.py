@@ -17,6 +17,7 @@ from ..conversion.abstaining import can_abstain, should_try_abstaining
 from ..conversion.architectures import architectures_of
 from ..conversion.caveats import caveats
 from ..conversion.config import long_config
+from ..conversion.options import SETTING_OPTIONS
 from ..conversion.presets import with_preset
 from ..conversion.probing import count_trained_positions
 from ..conversion.settings import check_options, resolve_settings, should_probe
@@ -24,7 +25,6 @@ from ..conversion.side_files import check_side_files, copy_custom_code, write_si
 from ..conversion.weights import convert_tensors, for_saving
 from ..families.table import is_converted
 from ..hub.cards import write_conversion_card
-from ..modeling.settings import Settings
 from ..tasks.table import task_of
 from ..verification.checks import Check
 from ..verification.verify import verify_quickly
@@ -43,7 +43,7 @@ class ConversionReport(Report):
     checks: list[Check]
 
 
-@with_keywords(Settings, unset=True)
+@with_keywords(SETTING_OPTIONS, unset=True)
 def convert(
     source: PathLike,
     output: PathLike,

@@ -10,6 +10,7 @@ import torch
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from ..families.table import family_of
+from ..modeling.training import TrainingRecord
 
 
 def standard_class_of(model: PreTrainedModel) -> type | None:
@@ -81,6 +82,7 @@ def copy_with_encoders(
     if standard_class is not None:
         converted.__class__ = _long_class(type(model), standard_class, config)
     converted.built_settings = config.current_settings()
+    converted.training_record = TrainingRecord()
     converted.tie_weights()
     config.architectures = [type(converted).__name__]
     return converted

@@ -13,11 +13,11 @@ from ..checkpoints.checkpoint import quiet
 from ..common.options import with_keywords
 from ..families.family import Family
 from ..families.table import family_for, family_of
-from ..modeling.settings import Settings
 from .abstaining import can_abstain, should_try_abstaining
 from .caveats import caveats
 from .config import long_config
 from .custom import copy_with_encoders, encoders_of, is_custom, standard_class_of
+from .options import SETTING_OPTIONS
 from .presets import with_preset
 from .probing import count_trained_positions
 from .settings import check_options, resolve_settings, should_probe
@@ -25,7 +25,7 @@ from .side_files import set_tokenizer_length
 from .weights import convert_tensors, renamed
 
 
-@with_keywords(Settings, unset=True)
+@with_keywords(SETTING_OPTIONS, unset=True)
 def convert_model(
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase | None = None,

@@ -1,6 +1,7 @@
 """From a source's config and the caller's options to the settings of the converted model."""
 
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any
 
 from torch import Tensor
@@ -23,7 +24,9 @@ def previous_settings(config: PreTrainedConfig) -> dict[str, Any]:
     if is_converted(config.model_type):
         return Settings.from_saved(config.longconvert).to_dict()
     stock = family_of(config.model_type).stock_settings(config)
-    return Settings.later_defaults() | stock if stock else {}
+    # The settings that came after the first format, each at the value that leaves the arithmetic as it was.
+    later = {setting.name: setting.default for setting in fields(Settings) if setting.metadata["since"] > 1}
+    return later | stock if stock else {}
 
 
 def source_length_of(config: PreTrainedConfig) -> int:

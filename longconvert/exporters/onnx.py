@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
+from ..backends.registry import attention_modules
+from ..backends.sdpa import merge_cloned_layers
 from ..checkpoints.checkpoint import Checkpoint, write_json
 from ..common.extras import require
 from ..conversion.defaults import head_of
 from ..families.table import family_of
 from ..inference.quantizing import MODEL_LIMIT
-from ..modeling.attention.self_attention import attention_modules
 from ..verification.checks import TOLERANCE, Check, measured
 from ..verification.probes import for_head, largest_difference, typical_difference
 from .onnx_int8 import use_int8
@@ -35,7 +36,7 @@ def export_onnx(source: Checkpoint, folder: Path, precision: str) -> dict[str, A
 
     model = source.load_whole()
     for attention in attention_modules(model):
-        attention.merge_cloned_layers()
+        merge_cloned_layers(attention)
     _write_config(config, folder)
     samples = _samples(config, Checkpoint(folder).tokenizer)
     with torch.no_grad():

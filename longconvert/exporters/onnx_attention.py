@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from ..backends.registry import attention_modules
 from ..modeling.attention.backend import AttentionInputs, HeadGroup
 from ..modeling.attention.kernel import attend_tiles
 from ..modeling.attention.layout import Layout
 from ..modeling.attention.plan import Tiles, local_tiles
-from ..modeling.attention.self_attention import attention_modules
-from ..modeling.attention.tiled import TiledBackend
+from ..modeling.attention.sdpa import SdpaBackend
 from .onnx_functions import HEADER, call_function
 
 WINDOW_TILE_SIZE = 128  # Half as many turns of the loop as with the usual tiles, in the same time on one thread.
@@ -72,7 +72,7 @@ TileAttention (query, key, value, scale, queries, keys, biases, allowed, before)
 """
 
 
-class OnnxBackend(TiledBackend):
+class OnnxBackend(SdpaBackend):
     """Leaves a call of `FUNCTION` in the graph for the long tiles. It can be exported, but not run."""
 
     def attend_group(self, inputs: AttentionInputs, group: HeadGroup) -> Tensor:

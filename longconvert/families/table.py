@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from . import stock_layouts as stock
 from .family import Family
 from .seq2seq import MT5, T5, Bart, Pegasus, StockLed, T5Encoder
-from .variants import Bert, BigBird, Deberta, Gpt2, StockLongformer
+from .variants import Bert, BigBird, Deberta, Gpt2, Rotary, StockLongformer
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig
@@ -23,8 +23,8 @@ FAMILIES = {
         Family("mpnet", "MPNet", lora_targets=("q", "k", "v"), relative_bias=True),
         Deberta("deberta-v2", "DebertaV2", lora_targets=("query_proj", "key_proj", "value_proj"), relative_bias=True),
         BigBird("big_bird", "BigBird", stock.BIG_BIRD),
-        Family("modernbert", "ModernBert", lora_targets=("Wqkv",)),
-        Family("eurobert", "EuroBert", lora_targets=("q_proj", "k_proj", "v_proj")),
+        Rotary("modernbert", "ModernBert", lora_targets=("Wqkv",)),
+        Rotary("eurobert", "EuroBert", lora_targets=("q_proj", "k_proj", "v_proj")),
         StockLongformer("longformer", "Roberta"),
         Bart("bart", "Bart", stock.BART),
         Bart("mbart", "MBart"),

@@ -91,6 +91,17 @@ class Deberta(Family):
         ]
 
 
+class Rotary(Family):
+    def variants(self, config: "PreTrainedConfig") -> dict[str, Any]:
+        # ModernBERT has parameters for each type of layer.
+        parameters = config.rope_parameters
+        rope_types = [layer.get("rope_type") for layer in (parameters, *parameters.values()) if isinstance(layer, dict)]
+        return super().variants(config) | {
+            "position_embedding_type": False,  # Some configs have this key, and these models never read it.
+            "rope_parameters": "longrope" in rope_types,  # Its angles follow the longest sequence of a batch.
+        }
+
+
 class BigBird(Family):
     keeps_long_outputs = False
 

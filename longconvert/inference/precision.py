@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 from transformers import PreTrainedModel
 
-from ..modeling.attention.self_attention import attention_modules
+from ..backends.registry import attention_modules
 from .int8 import Int8Linear, check_int8, runs_int8
 from .quantizing import (
     MODEL_LIMIT,

@@ -10,7 +10,8 @@ from torch.nn import functional
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
-from ..modeling.attention.self_attention import attention_modules
+from ..backends.registry import attention_modules
+from ..backends.sdpa import merge_cloned_layers
 from ..verification.probes import encoder_of
 from .int8 import Int8Linear, joined
 
@@ -88,7 +89,7 @@ def replace_modules(model: nn.Module, replacements: dict[nn.Module, nn.Module]) 
 def quantize(model: PreTrainedModel, weight_limit: int | None = None) -> None:
     """In place. Layers that int8 harms stay in fp32, and the worst of the rest join them while the probe is off."""
     for attention in attention_modules(model):
-        attention.merge_cloned_layers()
+        merge_cloned_layers(attention)
         attention.sequences_apart = True
     layers = repeated_layers(model)
     expected = read_probe(model, seed=1)

@@ -8,8 +8,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from .attention.maps import with_banded_attentions
+from .packed_rows import is_packed, model_positions, read_packed_rows
 
 # What ported Longformer code sets on a config or passes to a model, and what takes its place here.
 PORTED_NAMES = {
@@ -33,16 +35,28 @@ CACHE_NAMES = ("past_key_values", "cache")
 
 
 def long_forward(forward: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a `forward` take positional arguments in its source's order, refuse foreign ones, and give banded maps."""
-    with_maps = with_banded_attentions(forward)
+    """Wrap a model's `forward`, which then gets all its arguments by name, and checked."""
 
     @wraps(forward)
-    def checked_forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        kwargs = _by_name(self, args, kwargs)
-        for name, value in kwargs.items():
+    def checked_forward(self: PreTrainedModel, *args: Any, banded_attentions: bool = False, **kwargs: Any) -> Any:
+        inputs = _by_name(self, args, kwargs)
+        for name, value in inputs.items():
             if value is not None:
                 _check_name(self, name)
-        return with_maps(self, **kwargs)
+        if inputs.get("position_ids") is not None:
+            inputs["position_ids"] = model_positions(self.config, inputs.get("attention_mask"), inputs["position_ids"])
+
+        if self.reads_packed_rows and is_packed(inputs.get("attention_mask"), inputs.get("position_ids")):
+            if banded_attentions or inputs.get("output_attentions"):
+                raise ValueError("Packed rows have no attention maps. Pad the documents into a batch instead.")
+            output = read_packed_rows(forward, self, inputs)
+        elif banded_attentions:
+            output = with_banded_attentions(forward, self, inputs)
+        else:
+            output = forward(self, **inputs)
+        if output[0].requires_grad and not torch.compiler.is_exporting():
+            self.training_record.watch(self, inputs, output[0])
+        return output
 
     return checked_forward
 
@@ -56,7 +70,7 @@ def stock_argument_names(model_class: type) -> list[str]:
     return []
 
 
-def _by_name(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+def _by_name(model: PreTrainedModel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     names = model.positional_names
     if len(args) > len(names):
         raise TypeError(f"{type(model).__name__} takes at most {len(names)} positional arguments: {', '.join(names)}.")
@@ -73,7 +87,7 @@ def _by_name(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[
     return named | kwargs
 
 
-def _is_global_mask(name: str, value: Any, config: Any) -> bool:
+def _is_global_mask(name: str, value: object, config: PreTrainedConfig) -> bool:
     """Whether the third argument, where stock Longformer takes its global mask, cannot be what `name` says."""
     if not isinstance(value, Tensor) or value.is_floating_point() or value.shape[-1] <= 2 or value.max() != 1:
         return False
@@ -83,7 +97,7 @@ def _is_global_mask(name: str, value: Any, config: Any) -> bool:
     return name in ("position_ids", "inputs_embeds")
 
 
-def _check_name(model: Any, name: str) -> None:
+def _check_name(model: PreTrainedModel, name: str) -> None:
     """Refuse a keyword that the stock classes would ignore, though its caller surely expects an effect."""
     if name in PORTED_NAMES:
         raise TypeError(f"A converted model takes no {name}; use {PORTED_NAMES[name]}.")

@@ -1,37 +1,31 @@
 """What every family's models share. A family lists these before its stock classes."""
 
-import sys
-from importlib.util import find_spec
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from transformers import PreTrainedConfig, PreTrainedModel
-from transformers.dynamic_module_utils import get_class_from_dynamic_module
-from transformers.integrations import is_fsdp_managed_module
+from transformers import Cache, PreTrainedConfig, PreTrainedModel
 from transformers.utils import can_return_tuple
 
 from .arguments import long_forward, stock_argument_names
-from .attention.masks import check_length, positions, signed_mask, skipping_late_positions
-from .attention.self_attention import BACKENDS
-from .packed_rows import with_packed_rows
+from .attention.layout import Layout, make_layout
+from .attention.masks import check_masks, default_globals, positions, signed_mask, skipping_late_positions
 from .peft_targets import register_with_peft
-from .pushing import complete_repository
 from .settings import Settings
-
-HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "token")
+from .training import TrainingRecord, refuse_float16
 
 
 class LongPreTrainedModel(PreTrainedModel):
     # What the `global_tokens` settings `auto` and `stock` mean under this head. `stock` follows stock Longformer.
     global_rules: ClassVar[dict[str, str]] = {"auto": "ends", "stock": "none"}
     reads_pooler: ClassVar[bool] = False
+    reads_packed_rows: ClassVar[bool] = False
     positional_names: ClassVar[list[str]] = []  # Of `forward`'s arguments, in the order of the source's class.
     # Trainer takes `**kwargs` in `forward` to mean that the loss is already scaled for gradient accumulation.
     accepts_loss_kwargs = False
     supports_gradient_checkpointing = True
     _supports_sdpa = True
-    _supports_flex_attn = True
     _supports_flash_attn = False
     _supports_attention_backend = False
     _can_compile_fullgraph = False
@@ -43,35 +37,8 @@ class LongPreTrainedModel(PreTrainedModel):
     def __init__(self, config: PreTrainedConfig, *args: Any, **kwargs: Any) -> None:
         super().__init__(config, *args, **kwargs)
         self.built_settings = config.current_settings()
+        self.training_record = TrainingRecord()
         register_with_peft(config.model_type)
-
-    @classmethod
-    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
-        """An Auto class prefers a registered class to a checkpoint's. Where that is a user's own, it is loaded."""
-        name = pretrained_model_name_or_path
-        from_auto_class = "adapter_kwargs" in kwargs  # An Auto class always passes it, and not always `_from_auto`.
-        custom_class = cls._custom_class(kwargs.get("config")) if from_auto_class else None
-        if custom_class is None:
-            return super().from_pretrained(name, *args, **kwargs)
-        auto_name, class_path = custom_class
-        if not kwargs.get("trust_remote_code"):
-            raise ValueError(
-                f"{name} has a class of its own, {class_path}. Pass trust_remote_code=True to load it, or load just "
-                f"the standard model with {cls.__name__}.from_pretrained."
-            )
-        hub_options = {option: kwargs[option] for option in HUB_OPTIONS if option in kwargs}
-        model_class = get_class_from_dynamic_module(class_path, name, **hub_options)
-        model_class.register_for_auto_class(auto_name)
-        return model_class.from_pretrained(name, *args, **kwargs)
-
-    @classmethod
-    def _custom_class(cls, config: Any) -> tuple[str, str] | None:
-        """The Auto class and the path of a user's class that a config names in the place of this one."""
-        if config is not None:
-            for auto_name, class_path in config.custom_auto_map().items():
-                if config.class_names().get(auto_name) == cls.__name__:
-                    return auto_name, class_path
-        return None
 
     @classmethod
     def global_rule(cls, settings: Settings) -> str:
@@ -82,14 +49,9 @@ class LongPreTrainedModel(PreTrainedModel):
         return "ends" if rule == "pair" and not settings.global_pairs else rule
 
     def get_correct_attn_implementation(self, requested_attention: str | None, *args: Any, **kwargs: Any) -> str:
-        if requested_attention != "triton":
-            return super().get_correct_attn_implementation(requested_attention, *args, **kwargs)
-        if "triton" not in BACKENDS or find_spec("triton") is None:
-            raise ImportError(
-                "attn_implementation='triton' needs longconvert with its `triton` extra, and `import longconvert` "
-                "before the model is loaded."
-            )
-        return requested_attention
+        if requested_attention in ("cpu", "triton", "flex_attention"):
+            raise ImportError(f"For {requested_attention} attention, `import longconvert` before you load the model.")
+        return super().get_correct_attn_implementation(requested_attention, *args, **kwargs)
 
     def current_settings(self) -> Settings:
         settings = self.config.current_settings()
@@ -102,64 +64,69 @@ class LongPreTrainedModel(PreTrainedModel):
             )
         return settings
 
+    def train(self, mode: bool = True) -> "LongPreTrainedModel":
+        self.training_record.write(self.config.longconvert)
+        return super().train(mode)
+
     def save_pretrained(self, *args: Any, **kwargs: Any) -> Any:
         self.current_settings()  # An edit that the model cannot follow would be saved as if it could.
+        for module in self.modules():
+            if isinstance(module, LongPreTrainedModel):
+                module.training_record.write(self.config.longconvert)
         if type(self).__name__ in self.config.class_names().values():  # It may have been loaded from a user's class.
             self.config.auto_map = self.config.standard_auto_map()
         return super().save_pretrained(*args, **kwargs)
 
-    def push_to_hub(self, *args: Any, **kwargs: Any) -> Any:
-        """As in Transformers, but with the checkpoint's card, and a new repository is private by default."""
-        kwargs.setdefault("private", True)
-        commit = super().push_to_hub(*args, **kwargs)
-        complete_repository(self.name_or_path, commit, kwargs)
-        return commit
+    def push_to_hub(self, *args: Any, private: bool | None = True, **kwargs: Any) -> Any:
+        """As in Transformers, but a new repository is private by default."""
+        return super().push_to_hub(*args, private=private, **kwargs)
+
+    def choose_globals(self, real: Tensor, input_ids: Tensor | None, settings: Settings) -> Tensor:
+        """Which of the (batch, tokens) are global when the caller marks none."""
+        separator_id = self.config.longconvert.get("separator_id")
+        return default_globals(self.global_rule(settings), real, input_ids, separator_id, settings.block_size)
 
     @torch.compiler.disable
-    def signed_mask(
+    def layout_for(
         self,
         input_ids: Tensor | None,
         inputs_embeds: Tensor | None,
         attention_mask: Tensor | None,
         global_attention_mask: Tensor | None,
+        made: Layout | None = None,
         past: int = 0,
-    ) -> Tensor:
-        """The (batch, 1, 1, tokens) mask for the layers, with this head's default global tokens."""
+    ) -> Layout:
+        """Check a call's inputs, and work out its mask. A head has done that for its base model, and passes `made`."""
+        if made is not None and made.signed_mask is attention_mask:
+            return made
         tokens = input_ids if input_ids is not None else inputs_embeds
         if tokens is None or (input_ids is not None and inputs_embeds is not None):
             raise ValueError("You must specify exactly one of input_ids or inputs_embeds")
         if self.training and torch.is_grad_enabled():
-            self._start_training()
+            refuse_float16(self)
         ids = token_ids(input_ids)
-        settings = self.current_settings()
         shape = tokens.shape if ids is not None else tokens.shape[:-1]
-        mask = signed_mask(
-            (*shape[:-1], past + shape[-1]),
-            tokens.device,
-            attention_mask,
-            global_attention_mask,
-            self.global_rule(settings),
-            ids,
-            self.config.longconvert.get("separator_id"),
-            settings.block_size,
-        )
-        check_length(mask[:, 0, 0] >= 0, settings.max_length)
-        return mask
+        shape = (*shape[:-1], past + shape[-1])
+        if not torch.compiler.is_exporting():
+            check_masks(shape, attention_mask, global_attention_mask, ids)
 
-    def _start_training(self) -> None:
-        """Called before each pass that trains: refuses float16 weights, and records that the model has been trained."""
-        is_half = any(weight.dtype == torch.float16 and weight.requires_grad for weight in self.parameters())
-        # DeepSpeed and FSDP run on float16 copies of weights that they update in float32.
-        if is_half and "deepspeed" not in sys.modules and not any(map(is_fsdp_managed_module, self.modules())):
+        settings = self.current_settings()
+        choose_globals = partial(self.choose_globals, input_ids=ids, settings=settings)
+        mask = signed_mask(shape, tokens.device, attention_mask, global_attention_mask, choose_globals)
+        layout = make_layout(mask, settings, past)
+        longest = max((extent.length for extent in layout.extents), default=0)
+        if longest > settings.max_length:
             raise ValueError(
-                "The weights are float16, in which training ends in NaN. Load the model with dtype=torch.float32, or "
-                "call model.float(). For mixed precision, give the Trainer fp16=True or bf16=True."
+                f"The input has {longest} tokens and this model takes {settings.max_length}. Truncate it, or convert "
+                "the model again with a greater max_length."
             )
-        self.config.longconvert.pop("needs_training", None)
+        return layout
 
 
 class LongEncoder(LongPreTrainedModel):
     """A base model. A family says how to `make_sparse` the stock model once that is built."""
+
+    reads_packed_rows = True
 
     def __init__(self, config: PreTrainedConfig, *args: Any, **kwargs: Any) -> None:
         if getattr(config, "is_decoder", False):
@@ -169,25 +136,23 @@ class LongEncoder(LongPreTrainedModel):
         self.post_init()
 
     def make_sparse(self) -> None:
-        """Put a `LongStack` in the place of the stock layers."""
+        """Put a stack of sparse layers in the place of the stock layers."""
         raise NotImplementedError
 
-    def default_position_ids(self, real: Tensor, input_ids: Tensor | None) -> Tensor:
+    def default_position_ids(self, layout: Layout, input_ids: Tensor | None) -> Tensor:
         offset = self.config.position_offset(self.config)
-        places = positions(real)
+        places = positions(layout.real)
         if offset and input_ids is not None:
             # As in the stock models, a padding id takes the padding position wherever it stands, and is not counted.
-            counted = ((input_ids != offset - 1) & ((places > 0) | real)).long()
+            counted = ((input_ids != offset - 1) & ((places > 0) | layout.real)).long()
             places = counted.cumsum(1) * counted - 1
-        saved = self.config.longconvert
-        if saved["skip_late_rows"]:
-            is_long = real.sum(1, keepdim=True) > saved["dense_up_to"]
-            places = torch.where(is_long, skipping_late_positions(places, saved), places)
+        if layout.settings.skip_late_rows:
+            skipping = skipping_late_positions(places, self.config.longconvert)
+            places = torch.where(layout.is_long[:, None], skipping, places)
         return places + offset
 
     @long_forward
     @can_return_tuple
-    @with_packed_rows
     def forward(
         self,
         input_ids: Tensor | None = None,
@@ -196,8 +161,8 @@ class LongEncoder(LongPreTrainedModel):
         position_ids: Tensor | None = None,
         inputs_embeds: Tensor | None = None,
         global_attention_mask: Tensor | None = None,
-        past_key_values: Any = None,
-        cache: Any = None,
+        past_key_values: Cache | None = None,
+        cache: Cache | None = None,
         **kwargs: Any,
     ) -> Any:
         """As the stock model's, but for the masks.
@@ -209,16 +174,18 @@ class LongEncoder(LongPreTrainedModel):
             past_key_values: Refused. It is named so that PEFT's prefix tuning gets an error with a remedy.
             cache: The same, under the name that later versions of Transformers use.
         """
-        mask = self.signed_mask(input_ids, inputs_embeds, attention_mask, global_attention_mask)
+        made = kwargs.pop("layout", None)
+        layout = self.layout_for(input_ids, inputs_embeds, attention_mask, global_attention_mask, made)
         if position_ids is None:
-            position_ids = self.default_position_ids(mask[:, 0, 0] >= 0, token_ids(input_ids))
+            position_ids = self.default_position_ids(layout, token_ids(input_ids))
         if token_type_ids is None and getattr(self.config, "type_vocab_size", 0) > 0:
-            token_type_ids = torch.zeros_like(mask[:, 0, 0])
+            token_type_ids = torch.zeros_like(layout.mask)
         if token_type_ids is not None:
             kwargs["token_type_ids"] = token_type_ids
         return super().forward(
             input_ids=input_ids,
-            attention_mask=mask,
+            attention_mask=layout.signed_mask,
+            layout=layout,
             position_ids=position_ids,
             inputs_embeds=inputs_embeds,
             return_dict=True,

@@ -9,8 +9,8 @@ from transformers import PreTrainedConfig
 
 from .arguments import PORTED_NAMES
 from .settings import Settings, completed
-from .shipping import declare_pipeline, save_code
 
+QA_PIPELINE = "LongQuestionAnsweringPipeline"
 ENCODER_HEADS = ("MaskedLM", "QuestionAnswering", "SequenceClassification", "TokenClassification", "MultipleChoice")
 # Saved as the config's `attn_implementation`. A stock class would load the checkpoint as a dense model, without its
 # global weights; it refuses this value instead, and shows it. Our own configs leave it out when they are read.
@@ -77,9 +77,28 @@ class LongConfig:
         self.longconvert = self.longconvert  # An edit may have raised the format version.
         if type(self) is not self.family_config():
             self.register_for_auto_class()  # So that Transformers copies the file of the user's config.
-        declare_pipeline(self)
+        self.declare_pipeline()
         super().save_pretrained(save_directory, *args, **kwargs)  # type: ignore[misc]
-        save_code(self, save_directory)
+        self.save_code(Path(save_directory))
+
+    def shipped_code(self) -> str:
+        """The text of the one file that holds the model's code. In a checkpoint that is this file."""
+        return Path(__file__).read_text(encoding="utf-8")
+
+    def save_code(self, folder: Path) -> None:
+        (folder / f"{self.module_name()}.py").write_text(self.shipped_code(), encoding="utf-8", newline="\n")
+
+    def has_qa_head(self: Any) -> bool:
+        return self.architectures == [self.auto_map.get("AutoModelForQuestionAnswering", "").rpartition(".")[2]]
+
+    def declare_pipeline(self) -> None:
+        """Name the question-answering pipeline, where it is shipped. A pipeline that the user named stays."""
+        ours = {"impl": f"{self.module_name()}.{QA_PIPELINE}", "pt": ["AutoModelForQuestionAnswering"]}
+        pipelines = {name: value for name, value in vars(self).pop("custom_pipelines", {}).items() if value != ours}
+        if self.has_qa_head() and f"class {QA_PIPELINE}" in self.shipped_code():
+            pipelines.setdefault("question-answering", ours)
+        if pipelines:
+            self.custom_pipelines = pipelines
 
     def to_json_file(self: Any, json_file_path: str | os.PathLike, use_diff: bool = True) -> None:
         values = json.loads(self.to_json_string(use_diff)) | {"attn_implementation": DENSE_CLASS_GUARD}
@@ -102,9 +121,12 @@ class LongConfig:
         return names
 
     @classmethod
+    def module_name(cls) -> str:
+        return cls.family_config().__module__.rpartition(".")[2]
+
+    @classmethod
     def standard_auto_map(cls) -> dict[str, str]:
-        module = cls.family_config().__module__.rpartition(".")[2]
-        return {auto_name: f"{module}.{name}" for auto_name, name in cls.class_names().items()}
+        return {auto_name: f"{cls.module_name()}.{name}" for auto_name, name in cls.class_names().items()}
 
     def custom_auto_map(self) -> dict[str, str]:
         """The entries of `auto_map` that name a user's own classes."""

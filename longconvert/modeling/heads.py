@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import PreTrainedConfig
 from transformers.modeling_outputs import MultipleChoiceModelOutput
-from transformers.utils import can_return_tuple
+from transformers.utils import ModelOutput, can_return_tuple
 
 from .arguments import long_forward
 from .base import LongPreTrainedModel
@@ -19,6 +19,10 @@ from .layers import is_watched
 from .packed_rows import is_packed
 
 PADDING_LOGIT = -1e4  # Below any real token's, and still finite when two are added in float16.
+PACKED_ROWS_REFUSED = (
+    "position_ids start again within a row, so the row holds several documents. That works under a masked-LM or a "
+    "tagging head with its default global tokens; otherwise pad them into a batch, or pass an attention_mask."
+)
 
 
 class LongHead(LongPreTrainedModel):
@@ -35,24 +39,6 @@ class LongHead(LongPreTrainedModel):
         options = {"add_pooling_layer": False} if getattr(self.base_model, "pooler", True) is None else {}
         setattr(self, self.base_model_prefix, self.base_class(config, **options))
         self.post_init()
-
-    def base_model_mask(
-        self,
-        input_ids: Tensor | None,
-        inputs_embeds: Tensor | None,
-        attention_mask: Tensor | None,
-        global_attention_mask: Tensor | None,
-        position_ids: Tensor | None,
-    ) -> Tensor | None:
-        """The signed mask with this head's global tokens. None for packed rows, which the base model takes apart."""
-        if not is_packed(attention_mask, position_ids):
-            return self.signed_mask(input_ids, inputs_embeds, attention_mask, global_attention_mask)
-        if global_attention_mask is not None or self.global_rules["auto"] != "ends":
-            raise ValueError(
-                "position_ids start again within a row, so the row holds several documents. That works under a "
-                "masked-LM or a tagging head with its default global tokens; otherwise pad them into a batch."
-            )
-        return None
 
     def shortcuts(self) -> dict[str, bool]:
         """For the base model. In training the last layer runs whole, so that all its weights get a gradient."""
@@ -75,11 +61,14 @@ class LongLabelledHead(LongHead):
         global_attention_mask: Tensor | None = None,
         **kwargs: Any,
     ) -> Any:
-        mask = self.base_model_mask(input_ids, inputs_embeds, attention_mask, global_attention_mask, position_ids)
         inputs = _given(token_type_ids=token_type_ids, position_ids=position_ids, inputs_embeds=inputs_embeds)
-        return super().forward(
-            input_ids=input_ids, attention_mask=mask, labels=labels, **inputs, **self.shortcuts(), **kwargs
-        )
+        if is_packed(attention_mask, position_ids):  # The base model takes such rows apart.
+            if global_attention_mask is not None or self.reads_pooler:
+                raise ValueError(PACKED_ROWS_REFUSED)
+        else:
+            layout = self.layout_for(input_ids, inputs_embeds, attention_mask, global_attention_mask)
+            kwargs |= {"attention_mask": layout.signed_mask, "layout": layout, **self.shortcuts()}
+        return super().forward(input_ids=input_ids, labels=labels, **inputs, **kwargs)
 
 
 class LongSequenceHead(LongLabelledHead):
@@ -89,10 +78,6 @@ class LongSequenceHead(LongLabelledHead):
 
 class LongQuestionHead(LongHead):
     global_rules = {"auto": "question", "stock": "before-separator"}
-
-    def span_logits(self, input_ids: Tensor | None, mask: Tensor, **kwargs: Any) -> Any:
-        """The stock head's output, without a loss."""
-        return super().forward(input_ids=input_ids, attention_mask=mask, return_dict=True, **kwargs)
 
     @long_forward
     @can_return_tuple
@@ -111,15 +96,14 @@ class LongQuestionHead(LongHead):
     ) -> Any:
         """The positions are (batch,), or (batch, occurrences) filled up with -100. See `span_loss`.
 
-        `is_impossible` is (batch,), and marks the unanswerable questions. See `record_qa_training`.
+        `is_impossible` is (batch,), and marks the unanswerable questions. See `TrainingRecord`.
         """
-        if self.training and start_positions is not None:
-            record_qa_training(self.config, is_impossible)
-        mask = self.base_model_mask(input_ids, inputs_embeds, attention_mask, global_attention_mask, position_ids)
-        assert mask is not None  # This head refuses packed rows.
-        inputs = _given(token_type_ids=token_type_ids, position_ids=position_ids, inputs_embeds=inputs_embeds)
-        output = self.span_logits(input_ids, mask, **inputs, **kwargs)
-        real = mask[:, 0, 0].to(output.start_logits.device) >= 0
+        if is_packed(attention_mask, position_ids):
+            raise ValueError(PACKED_ROWS_REFUSED)
+        layout = self.layout_for(input_ids, inputs_embeds, attention_mask, global_attention_mask)
+        kwargs |= _given(token_type_ids=token_type_ids, position_ids=position_ids, inputs_embeds=inputs_embeds)
+        output = super().forward(input_ids, layout.signed_mask, layout=layout, return_dict=True, **kwargs)
+        real = layout.real.to(output.start_logits.device)
         for name in ("start_logits", "end_logits"):
             output[name] = torch.where(real, output[name], PADDING_LOGIT)
         if start_positions is None or end_positions is None:
@@ -132,7 +116,7 @@ class LongChoiceHead(LongHead):
     global_rules = {"auto": "question", "stock": "after-separators"}
     reads_pooler = True
 
-    def score(self, output: Any, real: Tensor) -> Tensor:
+    def score(self, output: ModelOutput, real: Tensor) -> Tensor:
         """One logit for each sequence of the base model's output. `real` is false on padding."""
         return self.classifier(self.dropout(output.pooler_output))
 
@@ -152,10 +136,11 @@ class LongChoiceHead(LongHead):
         """Inputs are (batch, choices, tokens). A signed mask is (batch * choices, 1, 1, tokens)."""
         embeds = None if inputs_embeds is None else inputs_embeds.flatten(0, 1)
         ids = _flat_choices(input_ids)
-        mask = self.signed_mask(ids, embeds, _flat_choices(attention_mask), _flat_choices(global_attention_mask))
+        layout = self.layout_for(ids, embeds, _flat_choices(attention_mask), _flat_choices(global_attention_mask))
         output = self.base_model(
             input_ids=ids,
-            attention_mask=mask,
+            attention_mask=layout.signed_mask,
+            layout=layout,
             token_type_ids=_flat_choices(token_type_ids),
             position_ids=_flat_choices(position_ids),
             inputs_embeds=embeds,
@@ -165,22 +150,11 @@ class LongChoiceHead(LongHead):
         )
         tokens = input_ids if input_ids is not None else inputs_embeds
         assert tokens is not None
-        logits = self.score(output, mask[:, 0, 0] >= 0).view(-1, tokens.shape[1])
+        logits = self.score(output, layout.real).view(-1, tokens.shape[1])
         loss = None if labels is None else functional.cross_entropy(logits, labels.to(logits.device))
         return MultipleChoiceModelOutput(
             loss=loss, logits=logits, hidden_states=output.hidden_states, attentions=output.attentions
         )
-
-
-def record_qa_training(config: PreTrainedConfig, is_impossible: Tensor | None) -> None:
-    """Save how a head that is being trained has to be decoded, so that it holds under any training loop.
-
-    The head learns to answer in one pass, without rereading. Once it has seen an unanswerable question, it may abstain.
-    """
-    facts = config.longconvert
-    facts.pop("reread", None)
-    if is_impossible is not None and not facts.get("knows_no_answer") and is_impossible.any():
-        facts["knows_no_answer"] = True
 
 
 def span_loss(logits: Tensor, positions: Tensor, real: Tensor) -> Tensor:

@@ -11,7 +11,6 @@ from transformers import PreTrainedConfig
 from transformers.integrations import is_deepspeed_zero3_enabled
 from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
 
-from .attention.dropout import Dropout
 from .attention.layout import FirstTokens, Layout, make_layout
 from .attention.packing import packed
 from .attention.projections import is_plain_linear
@@ -42,8 +41,9 @@ class PacksTokens:
     unpacks_hidden_states = False  # Whether it collects the layers' outputs itself, and unpacks them.
 
     def choose_layout(self, mask: Tensor, kwargs: dict[str, Any]) -> Layout:
-        """The layout for a signed mask and the keywords of the call."""
-        layout = make_layout(mask, self.config)
+        """What each layer gets in the signed mask's place. It takes the model's layout out of the call's keywords."""
+        # Some stock models pass no keywords on.
+        layout = kwargs.pop("layout", None) or make_layout(mask[:, 0, 0], self.config.current_settings())
         attention = next(module for module in self.modules() if isinstance(module, SparseSelfAttention))
         if self.needs_usual_shapes(kwargs) or not (layout.padded or attention.sequences_apart):
             return layout
@@ -61,32 +61,7 @@ class PacksTokens:
         return torch.compiler.is_compiling()
 
 
-class LongStack(PacksTokens):
-    """Takes the place of a stock encoder's layers. It makes the layout, which each layer gets in the mask's place."""
-
-    def forward(
-        self, hidden_states: Tensor, attention_mask: Tensor, first_token_only: bool = False, **kwargs: Any
-    ) -> Any:
-        """`first_token_only` permits an output of just each sequence's first token, (batch, 1, hidden size)."""
-        layout = self.choose_layout(attention_mask, kwargs)
-        hidden = layout.pack(hidden_states)
-        if first_token_only and not self.needs_usual_shapes(kwargs):
-            output = self.run_first_tokens(hidden, layout)
-            if output is not None:
-                return output
-        output = self.run_layers(hidden, layout, **kwargs)
-        output.last_hidden_state = layout.as_output(layout.unpack(output.last_hidden_state))
-        return output
-
-    def run_first_tokens(self, hidden: Tensor, layout: Layout) -> Any:
-        """Like `run_layers`, with only the first tokens in the last layer. None where that cannot be done."""
-        return None
-
-    def run_layers(self, hidden: Tensor, layout: Layout, **kwargs: Any) -> Any:
-        raise NotImplementedError
-
-
-class PlainStack(LongStack, nn.Module):
+class PlainStack(PacksTokens, nn.Module):
     """For the families whose stock encoder only runs its layers in turn."""
 
     def __init__(self, config: PreTrainedConfig, layers: Iterable[nn.Module]) -> None:
@@ -94,22 +69,21 @@ class PlainStack(LongStack, nn.Module):
         self.config = config
         self.layer = nn.ModuleList(layers)
 
-    def run_layers(self, hidden: Tensor, layout: Layout, **kwargs: Any) -> Any:
-        for layer in self.layer:
+    def forward(
+        self, hidden_states: Tensor, attention_mask: Tensor, first_token_only: bool = False, **kwargs: Any
+    ) -> BaseModelOutputWithPastAndCrossAttentions:
+        """`first_token_only` permits an output of just each sequence's first token, (batch, 1, hidden size)."""
+        layout = self.choose_layout(attention_mask, kwargs)
+        shortens_last = first_token_only and layout.first_tokens_see_all and not self.needs_usual_shapes(kwargs)
+        hidden = layout.pack(hidden_states)
+        for layer in self.layer[:-1] if shortens_last else self.layer:
             hidden = layer(hidden, layout, output_attentions=kwargs.get("output_attentions", False))
-        return BaseModelOutputWithPastAndCrossAttentions(last_hidden_state=hidden)
-
-    def run_first_tokens(self, hidden: Tensor, layout: Layout) -> Any:
-        settings = layout.settings
-        all_first_are_global = all(extent.first_is_global for extent in layout.extents)
-        if settings.causal or settings.attention == "linear" or not all_first_are_global:
-            return None
-        *layers, last = self.layer
-        for layer in layers:
-            hidden = layer(hidden, layout)
         hidden = layout.unpack(hidden)
-        first = last(layout.first_tokens(hidden), FirstTokens(layout, hidden))
-        return BaseModelOutputWithPastAndCrossAttentions(last_hidden_state=first)
+        if shortens_last:
+            hidden = self.layer[-1](layout.first_tokens(hidden), FirstTokens(layout, hidden))
+        else:
+            hidden = layout.as_output(hidden)
+        return BaseModelOutputWithPastAndCrossAttentions(last_hidden_state=hidden)
 
 
 class LongBertStyleLayer:
@@ -125,8 +99,6 @@ class LongBertStyleLayer:
         super().__init__(config, **{self.index_argument: layer_idx})  # type: ignore[call-arg]
         self.attention.self = SparseSelfAttention(config, layer_idx)
         self.chunk_size_feed_forward = 0
-        for block in (self.attention.output, self.output):
-            block.dropout = Dropout(block.dropout.p)
 
     @classmethod
     def stack(cls: Any, config: PreTrainedConfig) -> PlainStack:
@@ -136,9 +108,10 @@ class LongBertStyleLayer:
         if not finishes_in_slices(self, hidden_states):
             return super().forward(hidden_states, attention_mask, **kwargs)  # type: ignore[misc]
         attended, _ = self.attention.self(hidden_states, attention_mask, **kwargs)
-        return in_slices(self._after_attention, attended, hidden_states)
+        return in_slices(self.finish, attended, hidden_states)
 
-    def _after_attention(self, attended: Tensor, hidden: Tensor) -> Tensor:
+    def finish(self, attended: Tensor, hidden: Tensor) -> Tensor:
+        """All that follows the attention."""
         return self.feed_forward_chunk(self.attention.output(attended, hidden))
 
     def feed_forward_chunk(self, attention_output: Tensor) -> Tensor:

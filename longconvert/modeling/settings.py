@@ -25,12 +25,12 @@ DILATION_LIMIT = 256
 FACTOR_LIMIT = 4
 
 
-def setting(default: Any, help: str, *, since: int = 1, **rules: Any) -> Any:
-    """A field with its help, the format version that brought it, and its `choices` or its `limits`.
+def setting(default: Any, *, since: int = 1, **rules: Any) -> Any:
+    """A field with the format version that brought it, and its `choices` or its `limits`.
 
     `later_choices` gives the version of each choice that came after the setting.
     """
-    return field(default=default, metadata={"help": help, "since": since, **rules})
+    return field(default=default, metadata={"since": since, **rules})
 
 
 @dataclass(frozen=True)
@@ -38,119 +38,39 @@ class Settings:
     """How a model attends and how its position embeddings were extended. Validates itself.
 
     The defaults here are those of a config that lacks a setting, and so never change. `convert` chooses its own.
+    `longconvert convert --help` explains each.
     """
 
-    max_length: int = setting(
-        4096, "The longest input, in tokens. By default 4096; at most 262144.", limits=(1, LENGTH_LIMIT)
-    )
-    attention: str = setting(
-        "longformer",
-        "The attention pattern: longformer (the default), bigbird, full or linear.",
-        choices=("longformer", "bigbird", "full", "linear"),
-    )
-    window: int | list[int] = setting(
-        512,
-        "How many neighbours a token attends to, both sides together. An even number, or one for each layer. By "
-        "default 512; 256 for question answering and reranking, 128 for a DeBERTa classifier, 768 where a masked "
-        "language model's positions allow it, 1024 for BART and 2048 for GPT-2.",
-    )
-    dilation: int | list[int | list[int]] = setting(
-        1,
-        "Attend to every d-th token, so that the window reaches d times as far. One number, one for each layer, or "
-        "a JSON list by layer and head. By default 1.",
-    )
-    window_shape: str = setting(
-        "sliding",
-        "sliding (the default) centres the window on each token, blocks aligns it to blocks of half its size, and "
-        "sliding+dilated joins a plain and a dilated window.",
-        choices=("sliding", "blocks", "sliding+dilated"),
-    )
-    causal: bool = setting(False, "Let no token attend to a later one. By default only for a decoder such as GPT-2.")
-    sink_tokens: int = setting(
-        0, "How many of the first tokens every token attends to. By default 0, or 4 if causal.", limits=(0, 4096)
-    )
-    block_size: int = setting(64, "The tokens in one of BigBird's blocks. By default 64.", limits=(1, 4096))
-    random_blocks: int = setting(
-        3, "How many random blocks each BigBird block attends to. By default 3.", limits=(0, 64)
-    )
-    random_bias: float = setting(
-        0.0, "Added to the attention scores of BigBird's random blocks; below 0 weakens them. By default -4."
-    )
-    pattern_seed: int = setting(0, "The seed that picks BigBird's random blocks. By default 0.", limits=(0, 2**31 - 1))
-    linear_window: int = setting(
-        0,
-        "With linear attention, how many neighbours a token also attends to exactly, both sides together. An even "
-        "number; by default 0.",
-        since=2,
-        limits=(0, 512),
-    )
+    max_length: int = setting(4096, limits=(1, LENGTH_LIMIT))
+    attention: str = setting("longformer", choices=("longformer", "bigbird", "full", "linear"))
+    window: int | list[int] = setting(512)
+    dilation: int | list[int | list[int]] = setting(1)
+    window_shape: str = setting("sliding", choices=("sliding", "blocks", "sliding+dilated"))
+    causal: bool = setting(False)
+    sink_tokens: int = setting(0, limits=(0, 4096))
+    block_size: int = setting(64, limits=(1, 4096))
+    random_blocks: int = setting(3, limits=(0, 64))
+    random_bias: float = setting(0.0)
+    pattern_seed: int = setting(0, limits=(0, 2**31 - 1))
+    linear_window: int = setting(0, since=2, limits=(0, 512))
     global_tokens: str = setting(
-        "auto",
-        "Which tokens are global, so that they attend to all tokens and all attend to them: auto (the default, "
-        "chosen by head), none, first, ends (first and last), question (the ends and the first segment), stock "
-        "(as Transformers' Longformer) or blocks (the first and the last block, as in the BigBird paper).",
-        choices=("auto", "none", "first", "ends", "question", "stock", "blocks"),
-        later_choices={"blocks": 3},
+        "auto", choices=("auto", "none", "first", "ends", "question", "stock", "blocks"), later_choices={"blocks": 3}
     )
-    global_pairs: bool = setting(
-        False,
-        "In a classifier or reranker, also make the shorter text of a pair global under auto. On by default.",
-        since=2,
-    )
-    global_prefix: int = setting(
-        0,
-        "In an encoder-decoder under auto, also make this many of the first tokens global, so that the whole document "
-        "sees the instruction or task prefix. By default 32 for T5, otherwise 0.",
-        since=2,
-        limits=(0, 4096),
-    )
-    global_sharpness: float | list[float] = setting(
-        1.0,
-        "On long inputs, multiplies the queries of global tokens, so that their attention does not thin out over "
-        "thousands of tokens. One number, or one for each layer. By default 1.3 for an encoder with a QA or "
-        "multiple-choice head, rising to 3 over the later half of a reranker's layers, 2 for a DeBERTa classifier, "
-        "and otherwise 1.",
-        since=2,
-    )
-    global_projections: bool = setting(
-        True, "Give global tokens their own query, key and value weights, as Longformer does. On by default."
-    )
+    global_pairs: bool = setting(False, since=2)
+    global_prefix: int = setting(0, since=2, limits=(0, 4096))
+    global_sharpness: float | list[float] = setting(1.0, since=2)
+    global_projections: bool = setting(True)
     positions: str = setting(
         "cycle",
-        "How the new position embeddings are made from the source's: cycle (the default) repeats a middle range, copy "
-        "repeats them all, interpolate stretches them, hierarchical mixes pairs of them, and sinusoidal (for Pegasus, "
-        "and its default) continues their formula. restart (for GPT-2, and its default) needs none, since it reads a "
-        "long input in overlapping spans. Nor does rotary, which a source with rotary positions always has.",
         choices=("cycle", "copy", "interpolate", "hierarchical", "sinusoidal", "restart", "rotary"),
         later_choices={"restart": 3, "rotary": 3},
     )
-    cycle_rows: list[int] | None = setting(
-        None, "The first and the last of the source's positions that cycle repeats, as in 64,383. By default by head."
-    )
-    cycle_fade: int = setting(
-        0, "Over how many positions each repeat blends into the next. By default by head.", limits=(0, LENGTH_LIMIT)
-    )
-    cycle_contrast: float = setting(
-        1.0, "Multiplies the differences between neighbouring repeated positions; 1 keeps them. By default by head."
-    )
-    skip_late_rows: bool = setting(
-        False,
-        "On long inputs, skip the source's positions after the repeated range, which fine-tuning rarely trained. On "
-        "by default for an encoder with a fine-tuned head.",
-    )
-    far_distance: int = setting(
-        0,
-        "In DeBERTa, tokens that are further apart than the source's inputs allowed count as this far apart. 0 leaves "
-        "them at the outermost distance. By default half the source's limit.",
-        since=3,
-        limits=(0, LENGTH_LIMIT),
-    )
-    dense_up_to: int = setting(
-        0,
-        "Inputs of up to this many tokens, padding aside, use full attention and so give the source's output. By "
-        "default the source's limit.",
-        limits=(0, LENGTH_LIMIT),
-    )
+    cycle_rows: list[int] | None = setting(None)
+    cycle_fade: int = setting(0, limits=(0, LENGTH_LIMIT))
+    cycle_contrast: float = setting(1.0)
+    skip_late_rows: bool = setting(False)
+    far_distance: int = setting(0, since=3, limits=(0, LENGTH_LIMIT))
+    dense_up_to: int = setting(0, limits=(0, LENGTH_LIMIT))
 
     def __post_init__(self) -> None:
         for name in (*BY_LAYER, "cycle_rows"):
@@ -168,12 +88,13 @@ class Settings:
                     f"window counts both sides, so it must be an even number from 2 to {2 * LENGTH_LIMIT}; "
                     f"got {window!r}."
                 )
-        for step in self._dilations():
+        for step in self.dilations:
             _check_integer("dilation", step, 1, DILATION_LIMIT)
         self._check_cycle()
-        self._check_combination(dilated=max(self._dilations(), default=1) > 1)
+        self._check_combination(dilated=max(self.dilations, default=1) > 1)
 
-    def _dilations(self) -> list[int]:
+    @property
+    def dilations(self) -> list[int]:
         """Those of every layer and head."""
         dilations = []
         for layer in _each(self.dilation):
@@ -242,11 +163,6 @@ class Settings:
     def widest_window(self) -> int:
         return max(_each(self.window))
 
-    @property
-    def longest_reach(self) -> int:
-        """A bound on how far, to one side, any head's sliding window reaches."""
-        return self.widest_window // 2 * max(self._dilations())
-
     def with_fixed_window(self, window: int) -> "Settings":
         """The settings of a layer that keeps the plain window that it has in the source."""
         return Settings(
@@ -286,11 +202,6 @@ class Settings:
     @classmethod
     def names(cls) -> list[str]:
         return [declared.name for declared in fields(cls)]
-
-    @classmethod
-    def later_defaults(cls) -> dict[str, Any]:
-        """The settings that came after the first format, each at the value that leaves the arithmetic as it was."""
-        return {declared.name: declared.default for declared in fields(cls) if declared.metadata["since"] > 1}
 
     @classmethod
     def given(cls, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from ..common.folders import PathLike, check_picture, staged_file
 from ..common.options import with_keywords
 from ..common.reports import Report
 from ..conversion.defaults import FOR_CAUSAL
+from ..conversion.options import SETTING_OPTIONS
 from ..conversion.settings import resolve_settings
 from ..data.files import read_text
 from ..modeling.attention.masks import default_globals
@@ -28,7 +29,7 @@ class PlotReport(Report):
     patterns: list[dict[str, Any]]
 
 
-@with_keywords(Settings, unset=True)
+@with_keywords(SETTING_OPTIONS, unset=True)
 def plot(
     model: PathLike | None = None,
     output: PathLike = "pattern.png",

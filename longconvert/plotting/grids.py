@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from ..backends.registry import using_backend
 from ..modeling.attention.backend import AttentionInputs
 from ..modeling.attention.maps import tile_weights
 from ..modeling.attention.patterns import Pattern
-from ..modeling.attention.self_attention import using_backend
-from ..modeling.attention.tiled import TiledBackend
+from ..modeling.attention.sdpa import SdpaBackend
 from ..verification.probes import encoder_of
 
 CELLS = 256
@@ -56,7 +56,7 @@ def pattern_grid(title: str, pattern: Pattern, is_global: Tensor, causal: bool =
     return Grid(title, length, counts / pairs, int(counts.sum()))
 
 
-class _RecordingBackend(TiledBackend):
+class _RecordingBackend(SdpaBackend):
     """Also sums one head's attention weights into the cells of a grid."""
 
     def __init__(self, length: int, layer: int, head: int) -> None:

@@ -9,8 +9,8 @@ from torch.distributed.tensor import DTensor
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
+from ..backends.registry import attention_modules
 from ..families.table import family_of
-from ..modeling.attention.self_attention import attention_modules
 
 logger = logging.getLogger("longconvert")
 

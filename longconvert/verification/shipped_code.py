@@ -6,9 +6,10 @@ from importlib.resources import files
 from pathlib import Path
 
 from ..checkpoints.checkpoint import Checkpoint
+from ..checkpoints.joining import family_code
 from ..common.model_files import code_files, code_references
+from ..families.family import Family
 from ..families.table import family_of
-from ..modeling.shipping import shipped_code
 from .checks import Check
 
 # With `trust_remote_code=True`, Transformers runs the first, and follows the second to another model's code.
@@ -29,7 +30,7 @@ def check_code(checkpoint: Checkpoint) -> Check:
     hashes = {path.name: digest(path.read_bytes()) for path in paths if path.is_file()}
 
     releases = _releases(checkpoint)
-    differing = {name: sorted(hashes.items() - release.items()) for name, release in releases.items()}
+    differing = {name: sorted(hashes.items() - release) for name, release in releases.items()}
     closest = min(differing, key=lambda name: len(differing[name]))
     foreign += [name for name, _ in differing[closest]]
     if foreign:
@@ -50,13 +51,18 @@ def _references_to_other_code(folder: Path, paths: list[Path]) -> list[str]:
     return found
 
 
-def _releases(checkpoint: Checkpoint) -> dict[str, dict[str, str]]:
-    """The hash of each file of each release, and of what this installation would save."""
-    releases: dict[str, dict[str, str]] = defaultdict(dict)
+def _releases(checkpoint: Checkpoint) -> dict[str, set[tuple[str, str]]]:
+    """The name and the hash of each file of each release, and of those that this installation would save."""
+    releases = defaultdict(set)
     for line in files(__package__).joinpath("released_code.txt").read_text(encoding="utf-8").splitlines():
         if not line.startswith("#"):
             version, file_hash, name = line.split()
-            releases[f"longconvert {version}"][name] = file_hash
-    module, code = shipped_code(family_of(checkpoint.config.model_type).config_class)
-    releases["the installed longconvert"] = {f"{module}.py": digest(code.encode())}
+            releases[f"longconvert {version}"].add((name, file_hash))
+    releases["the installed longconvert"] = installed_files(family_of(checkpoint.config.model_type))
     return releases
+
+
+def installed_files(family: Family) -> set[tuple[str, str]]:
+    """A family's file with the question-answering pipeline, and without it."""
+    name = f"{family.config_class.module_name()}.py"
+    return {(name, digest(family_code(family.config_class, pipeline).encode())) for pipeline in (False, True)}

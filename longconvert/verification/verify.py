@@ -10,12 +10,12 @@ import torch
 from transformers import PreTrainedModel
 
 from ..backends.oracle import OracleBackend
+from ..backends.registry import attention_modules, using_backend
 from ..checkpoints.checkpoint import Checkpoint
 from ..common.folders import PathLike, check_picture, staged_file
 from ..common.reports import command
 from ..conversion.caveats import exact_length
 from ..families.table import family_of
-from ..modeling.attention.self_attention import attention_modules, using_backend
 from ..modeling.settings import Settings
 from .checks import Check, VerificationReport, conclude, measured
 from .probes import TAKES_DECODER_INPUT, encoder_of, for_head, largest_difference, outputs_of, probe

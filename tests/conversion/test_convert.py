@@ -271,6 +271,7 @@ def test_a_conversion_that_needs_training_is_refused_until_it_has_had_some(famil
     with pytest.raises(ValueError, match="need training"):
         longconvert.predict(tiny.save(model, tmp_path / "untrained"), [tmp_path / "letter.txt"])
     model.train()(**tiny.batch([50]), labels=torch.tensor([1])).loss.backward()
+    torch.optim.SGD(model.parameters(), lr=0.01).step()
     longconvert.predict(tiny.save(model, tmp_path / "trained"), [tmp_path / "letter.txt"])
 
 

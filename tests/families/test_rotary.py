@@ -8,7 +8,7 @@ import torch
 from tiny import close, run
 
 import longconvert
-from longconvert.modeling.attention import tiled
+from longconvert.modeling.attention import sdpa
 from longconvert.modeling.attention.layout import Layout
 from longconvert.modeling.attention.packing import packed
 from longconvert.modeling.settings import Settings
@@ -93,9 +93,24 @@ def test_the_check_of_a_conversion_reaches_the_sparse_layers_of_a_long_source(tm
     source = tiny.save(tiny.source("eurobert", max_position_embeddings=8192), tmp_path / "source")
     longconvert.convert(source, tmp_path / "long")
     assert tiny.auto("").from_pretrained(tmp_path / "long").config.longconvert["dense_up_to"] == 8192
-    monkeypatch.setattr(tiled, "attend_band", lambda query, *_: query.new_zeros(len(query) + 1, *query.shape[1:]))
+    monkeypatch.setattr(sdpa, "attend_tiles", lambda query, *_: query.new_zeros(len(query) + 1, *query.shape[1:]))
     with pytest.raises(longconvert.VerificationError):
         longconvert.convert(source, tmp_path / "broken")
+
+
+@pytest.mark.parametrize(("family", "value"), [("modernbert", "sans_pos"), ("eurobert", "rope")])
+def test_a_position_embedding_type_that_the_source_never_reads_is_no_obstacle(family, value):
+    source = tiny.source(family, position_embedding_type=value)
+    close(tiny.run(tiny.convert(source), tiny.batch([30])), tiny.run(source, tiny.batch([30])))
+
+
+@pytest.mark.parametrize("family", ["eurobert", "modernbert"])
+def test_longrope_is_refused_since_a_row_would_depend_on_its_batch(family):
+    source = tiny.source(family)
+    parameters = source.config.rope_parameters
+    parameters.get("full_attention", parameters)["rope_type"] = "longrope"
+    with pytest.raises(ValueError, match="longrope"):
+        tiny.convert(source)
 
 
 def test_a_long_sequence_is_not_padded_together_with_short_ones():

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from tiny import close, run
 
 import longconvert
-from longconvert.modeling.attention.self_attention import attention_modules
+from longconvert.backends.registry import attention_modules
 
 VARIANTS = {"t5": ("t5", {"feed_forward_proj": "relu", "tie_word_embeddings": True}), "flan": ("t5", {})}
 VARIANTS["mt5"] = ("mt5", {})

@@ -8,11 +8,11 @@ from tiny import close
 from transformers import BertConfig
 
 from longconvert import SparseSelfAttention
+from longconvert.backends.dropout import Dropout
 from longconvert.backends.oracle import OracleBackend, each_head
+from longconvert.backends.registry import using_backend
 from longconvert.modeling.attention import kernel
-from longconvert.modeling.attention.dropout import Dropout
 from longconvert.modeling.attention.patterns import RandomBlocks
-from longconvert.modeling.attention.self_attention import using_backend
 
 PATTERNS = {
     "sliding": {},
@@ -54,10 +54,10 @@ def dense_maps(attention, hidden, mask):
     maps = hidden.new_zeros(len(hidden), attention.num_heads, hidden.shape[1], hidden.shape[1])
 
     class Recorder(OracleBackend):
-        def attend_padded(self, inputs):
+        def attend(self, inputs):
             for sequence, head, _, weights in each_head(inputs):
                 maps[sequence, head] = weights
-            return super().attend_padded(inputs)
+            return super().attend(inputs)
 
     with using_backend(attention, Recorder()):
         attention(hidden, mask)

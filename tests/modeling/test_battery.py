@@ -11,7 +11,7 @@ from tiny import close, run
 
 import longconvert
 from longconvert.backends.oracle import OracleBackend
-from longconvert.modeling.attention.self_attention import using_backend
+from longconvert.backends.registry import using_backend
 from longconvert.verification.probes import encoder_of
 
 every_family = pytest.mark.parametrize("family", tiny.CONFIGS)
@@ -116,7 +116,11 @@ for folder, auto_name, inputs, expected in torch.load(sys.argv[1]):
         first.save_pretrained(folder + "-again")
         [code] = pathlib.Path(folder + "-again").glob("*.py")
     # Transformers takes half a second to read a checkpoint's code, so the family's is read once.
-    assert pathlib.Path(folder, code.name).read_bytes() == code.read_bytes()
+    shipped = pathlib.Path(folder, code.name).read_text()
+    if auto_name == "AutoModelForQuestionAnswering":  # It has the pipeline too, after the model.
+        assert code.read_text().partition("# ====")[2] in shipped
+    else:
+        assert shipped == code.read_text()
     model_class = getattr(sys.modules[type(first).__module__], first.config.auto_map[auto_name].partition(".")[2])
     model, info = model_class.from_pretrained(folder, output_loading_info=True)
     assert not any(info.values()), info

@@ -10,8 +10,9 @@ from accelerate.utils import send_to_device
 from test_attention import dense_attend, module
 from tiny import close, run
 
+from longconvert.backends import dropout, flex
 from longconvert.modeling import layers
-from longconvert.modeling.attention import dropout, flex, kernel
+from longconvert.modeling.attention import kernel
 from longconvert.modeling.attention.layout import Layout, make_layout
 from longconvert.modeling.attention.patterns import SlidingWindow
 from longconvert.modeling.attention.plan import local_tiles
@@ -72,9 +73,9 @@ def test_the_random_state_is_replayed_with_only_what_torch_mps_offers(monkeypatc
     states = ["forward"]
     monkeypatch.setattr(torch.mps, "get_rng_state", lambda device: states[-1])
     monkeypatch.setattr(torch.mps, "set_rng_state", lambda state, device: states.append(state))
-    kept = dropout.RandomState(torch.device("mps"))
+    kept = kernel._random_state(torch.device("mps"))
     states.append("later")
-    with kept.replayed():
+    with kernel._replaying(kept, torch.device("mps")):
         assert states[-1] == "forward"
     assert states[-1] == "later"
 
@@ -116,7 +117,7 @@ def test_losses_and_layouts_follow_a_device_map():
     inputs = {name: tensor[None] for name, tensor in tiny.batch([50, 40]).items()}
     assert model(**inputs, labels=torch.tensor([1])).loss.device.type == "meta"
 
-    layout = make_layout(torch.tensor([[-1, 1, 0]])[:, None, None], model.config)
+    layout = make_layout(torch.tensor([[-1, 1, 0]]), Settings())
     assert send_to_device(layout, "cpu") is layout
     assert layout.as_output(torch.zeros(1, 3, 4, device="meta")).device.type == "meta"
 

@@ -11,15 +11,14 @@ import tiny
 import transformers
 
 from longconvert import modeling
+from longconvert.checkpoints.joining import add_fallback_imports, family_code
 from longconvert.families.table import CONVERTED
-from longconvert.modeling.joining import add_fallback_imports
-from longconvert.modeling.shipping import shipped_code
 
 every_family = pytest.mark.parametrize("model_type", CONVERTED)
 
 
-def code_of(model_type):
-    return shipped_code(CONVERTED[model_type].config_class)[1]
+def code_of(model_type, with_pipeline=True):
+    return family_code(CONVERTED[model_type].config_class, with_pipeline)
 
 
 def bindings(statement):
@@ -63,30 +62,61 @@ def test_the_file_imports_no_other_file_and_no_other_library(model_type):
     assert not nested, f"Import other modules of modeling/ only at the top of a module: {nested}"
     packages = set(re.findall(r"^\s*(?:from (\w+)\S* import |import (\w+))", code, re.MULTILINE))
     packages = {first or second for first, second in packages} - sys.stdlib_module_names
-    assert packages <= {"torch", "transformers", "numpy", "huggingface_hub"}  # Transformers needs the last two.
+    assert packages <= {"torch", "transformers", "numpy"}  # Transformers needs the last.
+
+
+@every_family
+def test_the_file_loads_no_other_code_and_calls_no_private_operator(model_type):
+    forbidden = (
+        r"importlib|dynamic_module|__import__|\bexec\(|(?<![.\w])eval\(|cached_file|torch\.ops|torch\._(?!check\b)"
+    )
+    assert not re.findall(forbidden, code_of(model_type))
+
+
+@pytest.mark.parametrize(("with_pipeline", "most"), [(False, 2900), (True, 3700)])
+def test_roberta_ships_few_enough_lines_to_be_read(with_pipeline, most):
+    assert len(code_of("long-roberta", with_pipeline).splitlines()) <= most
 
 
 def test_no_module_renames_what_it_imports_from_another():
-    for path in Path(modeling.__file__).parent.glob("*.py"):
+    for path in Path(modeling.__file__).parent.rglob("*.py"):
         for statement in ast.parse(path.read_text(encoding="utf-8")).body:
             if isinstance(statement, ast.ImportFrom) and statement.level:
-                plain = statement.level == 1 and statement.module and not any(name.asname for name in statement.names)
+                plain = statement.module and not any(name.asname for name in statement.names)
                 assert plain, f"{path.name} must write `from .module import name`, not `{ast.unparse(statement)}`"
 
 
 def test_a_family_ships_only_what_it_needs():
     bert = code_of("long-bert")
     assert "class LongBertModel" in bert and "class LongQuestionAnsweringPipeline" in bert
-    assert not re.search("class Long(Roberta|Seq2Seq)|def join", bert)
-    assert "class LongQuestionAnsweringPipeline" not in code_of("long-gpt2")
+    assert not re.search("class Long(Roberta|Seq2Seq)|def family_code", bert)
 
 
-def test_only_a_qa_checkpoint_names_the_pipeline(qa_model, tmp_path):
+def test_only_a_qa_checkpoint_carries_the_pipeline(qa_model, tmp_path):
     assert [path.name for path in qa_model.glob("*.py")] == ["modeling_long_bert.py"]
     pipeline = transformers.AutoConfig.from_pretrained(qa_model).custom_pipelines["question-answering"]
     assert pipeline["impl"] == "modeling_long_bert.LongQuestionAnsweringPipeline"
     tiny.auto("").from_pretrained(qa_model).save_pretrained(tmp_path)
     assert "custom_pipelines" not in (tmp_path / "config.json").read_text()
+    assert "class LongQuestionAnsweringPipeline" not in (tmp_path / "modeling_long_bert.py").read_text()
+
+
+SAVE_ALONE = """
+import sys, pytest, transformers
+for source, target in zip(sys.argv[1:], ("from-qa", "from-mlm")):
+    transformers.AutoModelForQuestionAnswering.from_pretrained(source, trust_remote_code=True).save_pretrained(target)
+with pytest.raises(ImportError, match="import longconvert"):
+    transformers.AutoModel.from_pretrained(source, trust_remote_code=True, attn_implementation="flex_attention")
+"""
+
+
+def test_without_longconvert_a_copy_has_the_same_code_and_names_only_what_that_holds(
+    qa_model, mlm_model, python, tmp_path
+):
+    python(SAVE_ALONE, qa_model, mlm_model)
+    for source, target in ((qa_model, tmp_path / "from-qa"), (mlm_model, tmp_path / "from-mlm")):
+        assert next(target.glob("*.py")).read_text() == next(source.glob("*.py")).read_text()
+        assert ("custom_pipelines" in (target / "config.json").read_text()) == (source is qa_model)
 
 
 def test_a_users_head_imports_from_the_shipped_file_where_longconvert_is_absent(tmp_path):

@@ -92,6 +92,28 @@ def test_a_users_class_is_never_replaced_by_the_standard_one_unasked(page, tmp_p
     assert type(transformers.AutoModel.from_pretrained(tmp_path / "standard")) is longconvert.LongRobertaModel
 
 
+@pytest.mark.parametrize("base", ["LongRobertaModel", "LongRobertaForTokenClassification"])
+def test_a_saved_subclass_is_refused_though_it_was_not_registered(base, mlm_model, tmp_path):
+    own = type("MyModelForTokenClassification", (getattr(longconvert, base),), {})
+    tiny.save(own(transformers.AutoConfig.from_pretrained(mlm_model)), tmp_path / "own")
+    (tmp_path / "letter.txt").write_text(tiny.text(20))
+    with pytest.raises(ValueError, match="class of its own, MyModelForTokenClassification"):
+        longconvert.predict(tmp_path / "own", tmp_path / "letter.txt")
+
+
+@pytest.mark.parametrize("pin", ["0123abc", None])
+def test_the_pin_of_a_users_code_is_kept(pin, page, monkeypatch):
+    asked = []
+
+    def load(*_, **options):
+        asked.append(options["code_revision"])
+        return page["HotpotModel"]
+
+    monkeypatch.setattr("longconvert.extensions.methods.get_class_from_dynamic_module", load)
+    transformers.AutoModel.from_pretrained(page["folder"] / "hotpot", trust_remote_code=True, code_revision=pin)
+    assert asked == [pin]
+
+
 def test_the_lora_recipe_adapts_the_global_projections(page):
     trained = {name for name, weight in page["adapted"].named_parameters() if weight.requires_grad}
     assert any("query_global.lora_A" in name for name in trained)

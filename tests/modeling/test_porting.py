@@ -108,33 +108,6 @@ def test_banded_attentions_take_linear_memory(family):
     assert sizes[1] <= 5 * sizes[0]
 
 
-@pytest.mark.parametrize(
-    ("family", "head"),
-    [("bert", "TokenClassification"), ("roberta", "MaskedLM"), ("deberta-v2", "MaskedLM"), ("gpt2", "CausalLM")],
-)
-def test_the_documents_of_a_packed_row_are_read_apart(family, head):
-    model = tiny.convert(tiny.source(family, head))
-    documents = [tiny.batch([length], seed=length)["input_ids"] for length in (70, 20, 45)]
-    rows = [{"input_ids": ids[0].tolist(), "labels": (ids[0] % 2).tolist()} for ids in documents]
-    first_position = model.config.position_offset(model.config)
-    collator = transformers.DataCollatorWithFlattening(return_flash_attn_kwargs=True)
-    batch = collator(rows)
-    batch["position_ids"] += first_position
-    output = model(**batch)
-    close(output.logits, torch.cat([model(ids).logits for ids in documents], dim=1))
-    output.loss.backward()
-
-
-def test_packed_positions_are_taken_as_given_and_a_classifier_refuses_packed_rows():
-    source = tiny.source()
-    ids = tiny.batch([30])["input_ids"]
-    position_ids = torch.tensor([[*range(18), *range(12)]])
-    second = source(ids[:, 18:], position_ids=position_ids[:, 18:])[0]
-    close(tiny.convert(source)(ids, position_ids=position_ids)[0][:, 18:], second)
-    with pytest.raises(ValueError, match="several documents"):
-        tiny.convert(tiny.source("bert", "SequenceClassification"))(ids, position_ids=position_ids)
-
-
 def saved_as_roberta(stock, folder, **config):
     """A stock Longformer's weights in the layout of allenai's checkpoints."""
     tiny.save(tiny.source("roberta", "MaskedLM", **STOCK), folder)

@@ -1,4 +1,4 @@
-"""Work that is left out: padding, gathered keys, a classifier's last layer, and reads from the device."""
+"""Work that is left out: padding, a classifier's last layer, and reads from the device."""
 
 import pytest
 import tiny
@@ -10,7 +10,7 @@ from tiny import close, run
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
-from longconvert.modeling.attention import band, packing, tiled
+from longconvert.modeling.attention import packing
 from longconvert.modeling.attention.self_attention import SparseSelfAttention
 
 
@@ -57,27 +57,14 @@ def test_an_answer_never_lies_in_the_padding():
     every=st.sampled_from([3, 50, 1000]),
     left=st.booleans(),
 )
-def test_the_band_equals_the_oracle(lengths, window, every, left):
+def test_a_plain_window_equals_the_oracle(lengths, window, every, left):
     attention, real = module(window=window), tiny.batch(lengths, left)["attention_mask"] > 0
     mask = torch.where(real, (torch.arange(max(lengths)) % every == 2).long() * (every < 1000), -1)
     hidden = (2 * torch.randn(*mask.shape, 32)).requires_grad_()
     expected = with_gradients(lambda *inputs: dense_attend(attention, *inputs), attention, hidden, mask)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(band, "QUERIES_PER_THREAD", 96)
-        patch.setattr(band, "SMALLEST_BAND_TILE", 4 if left else 32)  # With 4, the tile follows the window.
-        patch.delattr(tiled, "attend_tiles")
-        close(with_gradients(attention, attention, hidden, mask), expected)
-        with torch.no_grad():
-            close(attention(hidden, mask)[0], expected[0])
-
-
-@torch.no_grad()
-@pytest.mark.parametrize("operator", [None, lambda query, *_, **__: (query, query[..., 0])], ids=["gone", "changed"])
-def test_inference_outlives_the_private_operator_of_the_band(operator, monkeypatch):
-    attention, hidden = module(), torch.randn(1, 90, 32)
-    monkeypatch.setattr(torch.ops.aten, "_scaled_dot_product_flash_attention_for_cpu", operator)
-    monkeypatch.setattr(band, "_torch_returns_logsumexp", band._torch_returns_logsumexp.__wrapped__)
-    close(attention(hidden)[0], dense_attend(attention, hidden)[0])
+    close(with_gradients(attention, attention, hidden, mask), expected)
+    with torch.no_grad():
+        close(attention(hidden, mask)[0], expected[0])
 
 
 @pytest.mark.parametrize("training", [False, True])
@@ -135,14 +122,14 @@ def test_only_the_first_layer_reads_from_the_device(settings, monkeypatch):
         counter.reads += 1
         return tolist(tensor)
 
-    def counted_attend(*inputs):
+    def counted_attend(*inputs, **options):
         before = counter.reads
-        output = attend(*inputs)
+        output = attend(*inputs, **options)
         inside.append(counter.reads - before)
         return output
 
     monkeypatch.setattr(torch.Tensor, "tolist", counted_tolist)
-    monkeypatch.setattr(SparseSelfAttention, "attend", counted_attend)
+    monkeypatch.setattr(SparseSelfAttention, "forward", counted_attend)
     with counter:
         model(**tiny.batch([600, 300, 20]))
     assert counter.reads and inside[1:] == [0] * 5

@@ -248,7 +248,7 @@ def test_the_kernel_is_chosen_by_name_and_its_absence_names_the_extra(qa_model, 
     load = tiny.auto("QuestionAnswering").from_pretrained
     assert load(qa_model).config._attn_implementation == "sdpa"
     assert load(qa_model, attn_implementation="triton").bert.config._attn_implementation == "triton"
-    monkeypatch.setattr("longconvert.modeling.base.find_spec", lambda name: None)
+    monkeypatch.setattr("longconvert.backends.registry.find_spec", lambda name: None)
     with pytest.raises(ImportError, match="`triton` extra"):
         load(qa_model, attn_implementation="triton")
 

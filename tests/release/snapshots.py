@@ -19,8 +19,7 @@ import tiny
 
 import longconvert
 from longconvert.families.table import CONVERTED
-from longconvert.modeling.shipping import shipped_code
-from longconvert.verification.shipped_code import digest
+from longconvert.verification.shipped_code import installed_files
 
 # Each row is a family, a head, and the settings that differ from the defaults.
 CHECKPOINTS = {
@@ -131,8 +130,8 @@ def record_code():
     path = Path(longconvert.__file__).parent / "verification/released_code.txt"
     with path.open("a", encoding="utf-8") as file:
         for family in CONVERTED.values():
-            module, code = shipped_code(family.config_class)
-            print(longconvert.__version__, digest(code.encode()), f"{module}.py", file=file)
+            for name, file_hash in sorted(installed_files(family)):
+                print(longconvert.__version__, file_hash, name, file=file)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,14 @@
-"""What a back end is given, and what it must do. `attention.BACKENDS` is the table of them."""
+"""What a back end is given, and what it must do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from .kernel import Kernel
 from .layout import Layout
-from .packing import PackedLayout
 from .patterns import Pattern, layer_patterns
 from .projections import Projections
 
@@ -22,7 +21,7 @@ class AttentionInputs:
     layout: Layout
     kernel: Kernel
     layer: int
-    layers: Sequence[int]  # All that share the layout. The first of them to run plans for the others too.
+    layers: Sequence[int]  # All that may get this layout, so that the first of them can plan for the others.
     tile_size: int
     may_learn: bool  # Whether gradients may be taken, now or when gradient checkpointing repeats the call.
 
@@ -37,27 +36,15 @@ class AttentionInputs:
 
 
 class Backend(ABC):
+    takes_packed = False  # Whether it takes a `PackedLayout`. If not, it is called for each padded sub-batch.
+
+    def serves(self, inputs: AttentionInputs) -> bool:
+        """Whether it can make this call. SDPA makes the others."""
+        return True
+
     @abstractmethod
     def attend(self, inputs: AttentionInputs) -> Tensor:
         """The output, shaped like the queries: (tokens, heads, head size). It is zero on padding."""
-
-
-class PaddedBackend(Backend):
-    """A back end that works on a rectangle of tokens, and so takes packed sequences as padded sub-batches."""
-
-    def attend(self, inputs: AttentionInputs) -> Tensor:
-        layout = inputs.layout
-        if not isinstance(layout, PackedLayout):
-            return self.attend_padded(inputs)
-        outputs = []
-        for sub_batch, projections in zip(layout.sub_batches, inputs.projections.split(layout), strict=True):
-            output = self.attend_padded(replace(inputs, projections=projections, layout=sub_batch.layout))
-            outputs.append(sub_batch.unpad(output))
-        return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
-
-    @abstractmethod
-    def attend_padded(self, inputs: AttentionInputs) -> Tensor:
-        """As `attend`, for a layout that is not packed."""
 
 
 @dataclass(frozen=True)
@@ -85,14 +72,12 @@ def head_groups(inputs: AttentionInputs) -> list[HeadGroup]:
     return groups
 
 
-def attend_by_group(inputs: AttentionInputs, attend: Callable[[AttentionInputs, HeadGroup], Tensor]) -> Tensor:
-    """Call `attend` for each group of heads, and put the outputs back in the order of the heads."""
-    groups = head_groups(inputs)
-    outputs = [attend(inputs, group) for group in groups]
+def join_groups(groups: list[HeadGroup], outputs: list[Tensor]) -> Tensor:
+    """The groups' outputs as one tensor, with the heads in their order."""
     if len(outputs) == 1:
         return outputs[0]
     order = [head for group in groups for head in group.heads]
-    return _select_heads(torch.cat(outputs, dim=1), [order.index(head) for head in range(inputs.heads)], dim=1)
+    return _select_heads(torch.cat(outputs, dim=1), [order.index(head) for head in range(len(order))], dim=1)
 
 
 def _select_heads(tensor: Tensor, heads: list[int], dim: int) -> Tensor:

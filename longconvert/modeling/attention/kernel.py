@@ -5,7 +5,9 @@ The backward pass computes each group again, with the same dropout, so no attent
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +15,6 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from .dropout import RandomState, draws_places, dropout, places_to_drop, zero_
 from .plan import Tiles
 
 # How many key elements are gathered at once. A CPU wants them in its caches; an accelerator wants few launches.
@@ -60,13 +61,8 @@ class Kernel:
         return not self.dropout or query.device.type not in DEVICES_WITHOUT_FUSED_DROPOUT
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, tiles: Tiles) -> Tensor:
-        # With dropout, torch's CPU attention is not fused. Without a graph the weights can be dropped in place.
-        # Both ways draw `places_to_drop` once, as `gradients` does, so all three see the same dropout.
-        if draws_places(query, self.dropout) and not torch.is_grad_enabled():
-            weights = self.probabilities(query, key, tiles)
-            return (zero_(weights, places_to_drop(weights, self.dropout)) @ value).div_(1 - self.dropout)
         if torch.compiler.is_exporting() or not self.is_fused(query):
-            return dropout(self.probabilities(query, key, tiles), self.dropout) @ value
+            return functional.dropout(self.probabilities(query, key, tiles), self.dropout) @ value
         return fused_attention(query, key, value, self._offsets(query, key, tiles), self)
 
     def probabilities(self, query: Tensor, key: Tensor, tiles: Tiles) -> Tensor:
@@ -76,20 +72,9 @@ class Kernel:
     def gradients(self, query: Tensor, key: Tensor, value: Tensor, tiles: Tiles, upstream: Tensor) -> list[Tensor]:
         """Those of the query, key, value and tables. The random state must be the one that the call began with."""
         query, key, value, *tables = (tensor.detach().requires_grad_() for tensor in (query, key, value, *self.tables))
-        kernel = self.with_tables(tables)
-        if not draws_places(query, self.dropout):
-            with torch.enable_grad():
-                result = kernel(query, key, value, tiles)
-            return list(torch.autograd.grad(result, (query, key, value, *tables), upstream))
-        # The last product is differentiated by hand, so that it need not be computed again.
         with torch.enable_grad():
-            weights = kernel.probabilities(query, key, tiles)
-        places = places_to_drop(weights, self.dropout)
-        upstream = upstream / (1 - self.dropout)
-        grad_weights = zero_(upstream @ value.mT, places)
-        grad_query, grad_key, *grad_tables = torch.autograd.grad(weights, (query, key, *tables), grad_weights)
-        grad_value = zero_(weights.detach(), places).mT @ upstream
-        return [grad_query, grad_key, grad_value, *grad_tables]
+            result = self.with_tables(tables)(query, key, value, tiles)
+        return list(torch.autograd.grad(result, (query, key, value, *tables), upstream))
 
     def _offsets(self, query: Tensor, key: Tensor, tiles: Tiles) -> Tensor:
         offsets = torch.where(tiles.allowed, query.new_zeros(()), -torch.inf)
@@ -155,13 +140,31 @@ def _run_tiles(query: Tensor, key: Tensor, value: Tensor, work: list[Tiles], ker
     return output
 
 
+def _random_state(device: torch.device) -> Tensor:
+    return torch.get_rng_state() if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device)
+
+
+@contextmanager
+def _replaying(state: Tensor, device: torch.device) -> Iterator[None]:
+    """Draw from an earlier state of a device's generator, and then go on from the present one."""
+    restore = torch.set_rng_state
+    if device.type != "cpu":
+        restore = partial(torch.get_device_module(device).set_rng_state, device=device)
+    present = _random_state(device)
+    restore(state)
+    try:
+        yield
+    finally:
+        restore(present)
+
+
 class _RecomputedTiles(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, work: list[Tiles], kernel: Kernel, *inputs: Tensor) -> Tensor:
         ctx.save_for_backward(*inputs)
         ctx.work = work
         ctx.kernel = kernel
-        ctx.random_state = RandomState(inputs[0].device)
+        ctx.random_state = _random_state(inputs[0].device)
         query, key, value = inputs[:3]
         with torch.autocast(query.device.type, enabled=False):
             return _run_tiles(query, key, value, work, kernel)
@@ -171,7 +174,7 @@ class _RecomputedTiles(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs = ctx.saved_tensors
         sums = [torch.zeros_like(tensor, dtype=torch.promote_types(tensor.dtype, torch.float32)) for tensor in inputs]
-        with ctx.random_state.replayed(), torch.autocast(gradient.device.type, enabled=False):
+        with _replaying(ctx.random_state, gradient.device), torch.autocast(gradient.device.type, enabled=False):
             for tiles in ctx.work:
                 _add_gradients(sums, inputs, gradient, tiles, ctx.kernel.with_tables(inputs[3:]))
         return None, None, *(total.to(tensor.dtype) for total, tensor in zip(sums, inputs, strict=True))

@@ -35,51 +35,61 @@ class Layout:
         past: How many of the first tokens are in a cache. They are keys, but not queries.
     """
 
+    exporting = False
+
     def __init__(self, mask: Tensor, settings: Settings, past: int = 0) -> None:
         if torch.jit.is_tracing():
             raise RuntimeError("torch.jit.trace would freeze one input's mask into the graph; use torch.export.")
         self.mask = mask
+        self.signed_mask = mask[:, None, None]  # As Transformers' models take it, and pass it on untouched.
         self.settings = settings
         self.past = past
         self.batch, self.width = mask.shape
         self.real = mask >= 0
         self.is_global = mask > 0
         self.count = self.real.sum(1)
+        self.is_long = self.count > settings.dense_up_to
         self.start, self.length = real_span(self.real)
-        self._cache: dict[Hashable, Any] = {}
+        self.cache: dict[Hashable, Any] = {}
+        self.read_sizes(self.is_global.sum(1))
 
-        # An exported graph must serve every batch, so it cannot leave out the work that this one does not need.
-        self.exporting = torch.compiler.is_exporting()
-        global_counts = self.is_global.sum(1)
-        if self.exporting:
-            self.extents = []
-            self.padded = True
-            self.has_globals = True
-            global_slots = largest(global_counts)
-        else:
-            self.extents = self._read_extents(global_counts)
-            self.padded = any(extent.tokens < self.width for extent in self.extents)
-            self.has_globals = any(extent.global_count for extent in self.extents)
-            global_slots = max(1, *(extent.global_count for extent in self.extents))
-        self.global_columns = first_true(self.is_global, global_slots)
-
-    def _read_extents(self, global_counts: Tensor) -> list[Extent]:
+    def read_sizes(self, global_counts: Tensor) -> None:
+        """Read the sizes from the device at once, so that the work which this batch does not need can be left out."""
         first_is_global = self.is_global.gather(1, self.first_columns[:, None])[:, 0]
         sizes = torch.stack([self.start, self.length, self.count, global_counts, first_is_global], dim=1)
-        return [Extent(*row) for row in sizes.tolist()]
+        self.extents = [Extent(*row) for row in sizes.tolist()]
+        self.padded = any(extent.tokens < self.width for extent in self.extents)
+        self.has_short = any(0 < extent.tokens <= self.settings.dense_up_to for extent in self.extents)
+        self.has_long = any(extent.tokens > self.settings.dense_up_to for extent in self.extents)
+        self.has_globals = any(extent.global_count for extent in self.extents)
+        self.global_columns = first_true(self.is_global, max(1, *(extent.global_count for extent in self.extents)))
+
+    def needed(self, flags: Tensor) -> Tensor:
+        """The indices of the sequences or tiles to work on, given which have any work."""
+        return flags.nonzero()[:, 0]
+
+    def tile_size(self, size: int, stride: int) -> int:
+        """`size`, or less if there are too few queries to fill such a tile."""
+        return min(size, -(-(self.width - self.past) // stride))
+
+    def compacted(self, keys: Tensor) -> Tensor:
+        """Tiles' keys in order, without the slots that no tile needs."""
+        return keys.sort().values[:, -largest((keys >= 0).sum(1)) :]
 
     @property
     def first_columns(self) -> Tensor:
         return self.start.clamp(max=self.width - 1)
 
+    @property
+    def first_tokens_see_all(self) -> bool:
+        sees_all = not self.settings.causal and self.settings.attention != "linear"
+        return sees_all and all(extent.first_is_global for extent in self.extents)
+
     def cached(self, key: Hashable, make: Callable[[], Cached]) -> Cached:
         """What `make` returns, worked out once and shared by all layers."""
-        if key not in self._cache:
-            self._cache[key] = make()
-        return self._cache[key]
-
-    def store(self, key: Hashable, value: Any) -> None:
-        self._cache[key] = value
+        if key not in self.cache:
+            self.cache[key] = make()
+        return self.cache[key]
 
     def to(self, device: torch.device | str | int, **options: Any) -> "Layout":
         """Accelerate calls this to hand a layout to a layer on another device."""
@@ -90,15 +100,14 @@ class Layout:
 
     def with_fixed_window(self, window: int) -> "Layout":
         """The layout for a layer that has a window in the source: it has no global tokens, and no length is dense."""
-
-        def make() -> Layout:
-            return self.rebuilt(self.mask.clamp(max=0), self.settings.with_fixed_window(window))
-
-        return self.cached(("fixed window", window), make)
+        key = ("fixed window", window)
+        if key not in self.cache:
+            self.cache[key] = self.rebuilt(self.mask.clamp(max=0), self.settings.with_fixed_window(window))
+        return self.cache[key]
 
     def rebuilt(self, mask: Tensor, settings: Settings) -> "Layout":
         """A layout of the same kind, for a mask with the same padding."""
-        return Layout(mask, settings, self.past)
+        return make_layout(mask, settings, self.past)
 
     def pack(self, hidden: Tensor) -> Tensor:
         """(batch, tokens, hidden size) as the layers take it with this layout. See `PackedLayout`."""
@@ -129,6 +138,27 @@ class Layout:
         return torch.where(is_front, self.first_tokens(hidden), hidden)
 
 
+class ExportedLayout(Layout):
+    """An exported graph must serve every batch, so it cannot leave out the work that this one does not need."""
+
+    exporting = True
+
+    def read_sizes(self, global_counts: Tensor) -> None:
+        self.extents = []
+        self.padded = self.has_long = self.has_globals = True
+        self.has_short = self.settings.dense_up_to > 0
+        self.global_columns = first_true(self.is_global, largest(global_counts))
+
+    def needed(self, flags: Tensor) -> Tensor:
+        return torch.arange(flags.shape[0], device=flags.device)
+
+    def tile_size(self, size: int, stride: int) -> int:
+        return size
+
+    def compacted(self, keys: Tensor) -> Tensor:
+        return keys
+
+
 class FirstTokens(NamedTuple):
     """Takes the layout's place for a layer that is given only each sequence's first token, which is global."""
 
@@ -137,9 +167,8 @@ class FirstTokens(NamedTuple):
 
 
 @torch.compiler.disable  # A layout depends on the mask's values.
-def make_layout(mask: Tensor, config: Any, past: int = 0) -> Layout:
-    """The layout for a model's (batch, 1, 1, tokens) signed mask."""
-    return Layout(mask[:, 0, 0], config.current_settings(), past)
+def make_layout(mask: Tensor, settings: Settings, past: int = 0) -> Layout:
+    return (ExportedLayout if torch.compiler.is_exporting() else Layout)(mask, settings, past)
 
 
 def real_span(real: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from functools import wraps
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from .backend import AttentionInputs, head_groups
 from .kernel import gather, gather_queries, tile_groups
@@ -28,27 +28,20 @@ class TileWeights(NamedTuple):
     weights: Tensor  # (tiles, heads, Q, K)
 
 
-def with_banded_attentions(forward: Callable[..., Any]) -> Callable[..., Any]:
-    """Give a model's `forward` the keyword `banded_attentions`, which asks for stock Longformer's attention outputs."""
-
-    @wraps(forward)
-    def wrapper(self: Any, *args: Any, banded_attentions: bool = False, **kwargs: Any) -> Any:
-        if not banded_attentions:
-            return forward(self, *args, **kwargs)
-        if self.config.is_encoder_decoder or self.config.current_settings().causal:
-            raise ValueError("banded_attentions is for encoders. Use output_attentions=True alone.")
-        global_attentions: list[Tensor] = []
-        token = _global_attentions.set(global_attentions)
-        try:
-            output = forward(self, *args, **kwargs | {"output_attentions": True})
-        finally:
-            _global_attentions.reset(token)
-        if isinstance(output, tuple):
-            return (*output, tuple(global_attentions))
-        output["global_attentions"] = tuple(global_attentions)
-        return output
-
-    return wrapper
+def with_banded_attentions(forward: Callable[..., Any], model: PreTrainedModel, inputs: dict[str, Any]) -> Any:
+    """Call a model's `forward` for stock Longformer's `attentions` and `global_attentions`."""
+    if model.config.is_encoder_decoder or model.config.longconvert["causal"]:
+        raise ValueError("banded_attentions is for encoders. Use output_attentions=True alone.")
+    global_attentions: list[Tensor] = []
+    token = _global_attentions.set(global_attentions)
+    try:
+        output = forward(model, **inputs | {"output_attentions": True})
+    finally:
+        _global_attentions.reset(token)
+    if isinstance(output, tuple):
+        return (*output, tuple(global_attentions))
+    output["global_attentions"] = tuple(global_attentions)
+    return output
 
 
 def attention_map(inputs: AttentionInputs) -> Tensor:

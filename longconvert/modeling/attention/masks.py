@@ -1,6 +1,6 @@
 """From the masks that a model takes to its signed mask and its positions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -57,15 +57,12 @@ def signed_mask(
     device: torch.device,
     attention_mask: Tensor | None,
     global_attention_mask: Tensor | None,
-    rule: str = "none",
-    input_ids: Tensor | None = None,
-    separator_id: int | None = None,
-    block_size: int = 1,
+    choose_globals: Callable[[Tensor], Tensor],
 ) -> Tensor:
-    """A new (batch, 1, 1, tokens) mask of -1 for padding, 0 for local and 1 for global tokens."""
-    if not torch.compiler.is_exporting():
-        _check_masks(tuple(shape), attention_mask, global_attention_mask)
-        _refuse_unpadded_signed_mask(attention_mask, input_ids)
+    """A new (batch, tokens) mask of -1 for padding, 0 for local and 1 for global tokens.
+
+    `choose_globals` is given the real tokens, and serves the sequences in which the caller has marked no global one.
+    """
     is_signed = attention_mask is not None and attention_mask.dim() == 4
     if attention_mask is None:
         levels = torch.zeros(shape, dtype=torch.long, device=device)
@@ -77,11 +74,11 @@ def signed_mask(
         marked = marked | (global_attention_mask != 0)
     elif not is_signed:
         unmarked = marked.sum(1, keepdim=True) == 0
-        marked = marked | (unmarked & default_globals(rule, real, input_ids, separator_id, block_size))
-    return torch.where(real, marked.long(), -1)[:, None, None]
+        marked = marked | (unmarked & choose_globals(real))
+    return torch.where(real, marked.long(), -1)
 
 
-def _check_masks(shape: tuple[int, ...], mask: Tensor | None, global_mask: Tensor | None) -> None:
+def check_masks(shape: tuple[int, ...], mask: Tensor | None, global_mask: Tensor | None, ids: Tensor | None) -> None:
     if len(shape) != 2 or 0 in shape:
         raise ValueError(f"The input must be (batch, tokens), with at least one token; got {shape}.")
     if global_mask is not None and global_mask.shape != shape:
@@ -100,35 +97,17 @@ def _check_masks(shape: tuple[int, ...], mask: Tensor | None, global_mask: Tenso
         )
     if ((mask != 0) & (mask != 1) & (mask != 2)).any():
         raise ValueError("A 2-D attention_mask holds only 0 (padding), 1 (local) and 2 (global).")
-
-
-def _refuse_unpadded_signed_mask(mask: Tensor | None, input_ids: Tensor | None) -> None:
-    """A 2-D mask of 0 for local and 1 for global tokens would be read as nearly all padding.
-
-    It is told from a padding mask by what it hides: most of every sequence, and tokens that differ.
-    """
-    if mask is None or input_ids is None or mask.shape != input_ids.shape:  # With a cache, the mask is the longer.
-        return
+    # A mask of 0 for local and 1 for global tokens would be read as nearly all padding. It is told from a padding mask
+    # by what it hides: most of every sequence, and tokens that differ. With a cache, the mask is longer than the ids.
     hidden = mask == 0
-    if (hidden.sum(1) < SIGNED_MASK_ZEROS * mask.shape[1]).any():
+    if ids is None or mask.shape != ids.shape or (hidden.sum(1) < SIGNED_MASK_ZEROS * mask.shape[1]).any():
         return
-    if len(input_ids[hidden].unique()) > 2:
+    if len(ids[hidden].unique()) > 2:
         raise ValueError(
             "attention_mask hides most of every input, and what it hides is not padding. A 2-D attention_mask holds 0 "
             "for padding, 1 for local and 2 for global tokens. If yours has 0 for local and 1 for global tokens, pass "
             "it as global_attention_mask."
         )
-
-
-def check_length(real: Tensor, limit: int) -> None:
-    """Refuse a sequence longer than the model. Padding on either side does not count."""
-    if not torch.compiler.is_exporting() and real.shape[1] > limit:
-        longest = int(real_span(real)[1].max())
-        if longest > limit:
-            raise ValueError(
-                f"The input has {longest} tokens and this model takes {limit}. Truncate it, or convert the model "
-                "again with a greater max_length."
-            )
 
 
 def positions(real: Tensor) -> Tensor:

@@ -42,7 +42,7 @@ class PackedLayout(Layout):
     """
 
     def __init__(self, layout: Layout, apart: bool = False) -> None:
-        vars(self).update(vars(layout), _cache={})
+        vars(self).update(vars(layout), cache={})
         self.apart = apart
         self.groups = self._group_sequences()
         order = [sequence for group in self.groups for sequence in group]

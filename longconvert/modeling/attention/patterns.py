@@ -1,4 +1,4 @@
-"""Which keys a query sees. One definition gives the fast path's plan, the FlexAttention mask and the picture.
+"""Which keys a query sees. One definition serves the plan of every back end, and the pictures.
 
 Positions count from a sequence's first real token, and `length` is its own length. Global tokens and padding
 depend on the input, so they are the plan's business and not a pattern's.
@@ -6,7 +6,7 @@ depend on the input, so they are the plan's business and not a pattern's.
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -26,10 +26,6 @@ class Pattern(ABC):
     def block(self) -> int:
         """Queries in one aligned block of this size see the same keys. 0 if all do."""
         return 1
-
-    def in_layer(self, layer: int | Tensor) -> "Pattern":
-        """The same pattern with another layer's random draws. A tensor of layers broadcasts like the queries."""
-        return self
 
     @abstractmethod
     def allows(self, query: Tensor, key: Tensor, length: Tensor) -> Tensor:
@@ -51,11 +47,6 @@ def _key_run(first: Tensor, count: int, step: int = 1) -> Tensor:
     return first + step * torch.arange(count, device=first.device)
 
 
-def _at_most(count: int, limits: Tensor) -> int:
-    """A run of keys need not be longer than the longest sequence has room for."""
-    return largest(limits.clamp(max=count))
-
-
 @dataclass(frozen=True)
 class Prefix(Pattern):
     """Every query sees the first `size` tokens."""
@@ -70,20 +61,12 @@ class Prefix(Pattern):
         return (key < self.size) & (query >= 0)
 
     def candidates(self, queries: Tensor, length: Tensor, stride: int) -> Tensor:
-        return _key_run(torch.zeros_like(queries[..., :1]), _at_most(self.size, length))
+        return _key_run(torch.zeros_like(queries[..., :1]), largest(length.clamp(max=self.size)))
 
 
 @dataclass(frozen=True)
-class Full(Pattern):
-    @property
-    def block(self) -> int:
-        return 0
-
-    def allows(self, query: Tensor, key: Tensor, length: Tensor) -> Tensor:
-        return (key >= 0) & (query >= 0)
-
-    def candidates(self, queries: Tensor, length: Tensor, stride: int) -> Tensor:
-        return _key_run(torch.zeros_like(queries[..., :1]), largest(length))
+class Full(Prefix):
+    size: int = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -105,7 +88,8 @@ class SlidingWindow(Pattern):
     def candidates(self, queries: Tensor, length: Tensor, stride: int) -> Tensor:
         count = (queries.shape[-1] - 1) * (stride // self.dilation) + 2 * self.reach + 1
         first = torch.maximum(queries[..., :1] - self.reach * self.dilation, queries[..., :1] % self.dilation)
-        return _key_run(first, _at_most(count, (length + self.dilation - 1) // self.dilation), self.dilation)
+        room = (length + self.dilation - 1) // self.dilation
+        return _key_run(first, largest(room.clamp(max=count)), self.dilation)
 
 
 @dataclass(frozen=True)
@@ -129,7 +113,8 @@ class BlockWindow(Pattern):
 
     def candidates(self, queries: Tensor, length: Tensor, stride: int) -> Tensor:
         blocks = _blocks_touched(queries, self.size) + 2 * self.reach
-        keys = _key_run(self._bounds(queries[..., :1])[0].clamp(min=0), _at_most(blocks * self.size, length))
+        first = self._bounds(queries[..., :1])[0].clamp(min=0)
+        keys = _key_run(first, largest(length.clamp(max=blocks * self.size)))
         return torch.where(keys < self._bounds(queries[..., -1:])[1], keys, NO_KEY)
 
 
@@ -145,14 +130,11 @@ class RandomBlocks(Pattern):
     reach: int
     count: int
     seed: int
-    layer: int | Tensor
+    layer: int | Tensor  # A tensor of layers broadcasts like the queries.
 
     @property
     def block(self) -> int:
         return self.size
-
-    def in_layer(self, layer: int | Tensor) -> Pattern:
-        return replace(self, layer=layer)
 
     def draw(self, block: Tensor, slot: int, length: Tensor) -> Tensor:
         """The key block of a query block's `slot`, or NO_KEY where the text has too few blocks."""
@@ -178,7 +160,7 @@ class RandomBlocks(Pattern):
         blocks = _key_run(queries[..., :1] // self.size, _blocks_touched(queries, self.size))
         blocks = torch.minimum(blocks, queries[..., -1:] // self.size)
         drawn = torch.cat([self.draw(blocks, slot, length) for slot in range(self.count)], dim=-1)
-        return _key_run(drawn[..., None] * self.size, _at_most(self.size, length)).flatten(-2)
+        return _key_run(drawn[..., None] * self.size, largest(length.clamp(max=self.size))).flatten(-2)
 
 
 @dataclass(frozen=True)
@@ -194,14 +176,12 @@ class Union(Pattern):
     def block(self) -> int:
         return math.gcd(self.first.block, self.second.block)
 
-    def in_layer(self, layer: int | Tensor) -> Pattern:
-        return Union(self.first.in_layer(layer), self.second.in_layer(layer))
-
     def allows(self, query: Tensor, key: Tensor, length: Tensor) -> Tensor:
         return self.first.allows(query, key, length) | self.second.allows(query, key, length)
 
     def candidates(self, queries: Tensor, length: Tensor, stride: int) -> Tensor:
-        return torch.cat([part.candidates(queries, length, stride) for part in (self.first, self.second)], dim=-1)
+        first = self.first.candidates(queries, length, stride)
+        return torch.cat([first, self.second.candidates(queries, length, stride)], dim=-1)
 
     def is_random(self, query: Tensor, key: Tensor, length: Tensor) -> Tensor | None:
         drawn = self.second.is_random(query, key, length)

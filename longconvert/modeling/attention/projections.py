@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .dropout import dropout
 from .kernel import Kernel, gather
 from .layout import Layout
 from .packing import PackedLayout
@@ -84,34 +83,22 @@ class Projections:
             query = gather(self.local[QUERY], index)
         if self.sharpness == 1:
             return query
-        is_long = layout.count > layout.settings.dense_up_to
-        return torch.where(is_long[:, None, None, None], query * self.sharpness, query)
+        return torch.where(layout.is_long[:, None, None, None], query * self.sharpness, query)
 
-    def global_layers_are_clones(self) -> bool:
-        """Whether the global keys and values equal the local ones, as they do until training."""
-        return all(are_clones(self.local_layers[which], self.global_layers[which]) for which in (KEY, VALUE))
-
-    def attend_globally(self, layout: Layout, tiles: Tiles, kernel: Kernel, as_local: bool = False) -> Tensor:
-        """The outputs of each sequence's tile of global tokens: (batch, heads, global tokens, head size).
-
-        `as_local` says that the global keys and values are known to be the local ones.
-        """
+    def attend_globally(self, layout: Layout, tiles: Tiles, kernel: Kernel) -> Tensor:
+        """The outputs of each sequence's tile of global tokens: (batch, heads, global tokens, head size)."""
         query = self.global_queries(layout, tiles.queries)
-        if as_local:
-            key, value = self.local[KEY:]
-        elif self._can_fold(layout, query, kernel):
+        if self._can_fold(layout, query, kernel):
             return self._attend_folded(query, tiles, kernel)
-        else:
-            key = self.global_states(KEY)
-            value = self.global_states(VALUE)
-        return kernel(query, layout.by_sequence(key), layout.by_sequence(value), tiles)
+        key = layout.by_sequence(self.global_states(KEY))
+        return kernel(query, key, layout.by_sequence(self.global_states(VALUE)), tiles)
 
     def _can_fold(self, layout: Layout, query: Tensor, kernel: Kernel) -> bool:
         """Folding costs less than projecting while there are fewer queries than a head has dimensions.
 
         It never forms the keys, so it cannot rotate them or score them against a table.
         """
-        if layout.exporting or self.rotary or kernel.relative:
+        if not self.global_layers or layout.exporting or self.rotary or kernel.relative:
             return False
         _, _, count, head_size = query.shape
         return count < head_size and all(map(is_plain_linear, self.global_layers[KEY:]))
@@ -128,7 +115,7 @@ class Projections:
         if tiles.allowed.shape[1] > 1:
             tiles = replace(tiles, allowed=tiles.allowed.repeat(1, heads, 1))
         weights = kernel.probabilities(folded[:, None], self.hidden[:, None], tiles)
-        weights = dropout(weights, kernel.dropout)[:, 0]
+        weights = nn.functional.dropout(weights, kernel.dropout)[:, 0]
         mixed = (weights @ self.hidden).unflatten(1, (heads, count))
         output = torch.einsum("bhge,hde->bhgd", mixed, value["weight"].view(heads, size, -1))
         if "bias" not in value:
@@ -149,8 +136,3 @@ def is_plain_linear(module: nn.Module) -> bool:
     """Whether a module is no more than its weight and bias. Adapters, quantisation, hooks and offloading add to it."""
     hooked = module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)
     return type(module) is nn.Linear and type(module.weight) is nn.Parameter and not hooked
-
-
-def are_clones(one: nn.Module, other: nn.Module) -> bool:
-    plain = is_plain_linear(one) and is_plain_linear(other)
-    return plain and all(map(torch.equal, one.parameters(), other.parameters()))

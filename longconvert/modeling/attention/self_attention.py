@@ -1,28 +1,25 @@
 """The one attention module, which every family uses. It projects, and leaves the rest to a back end."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import PreTrainedConfig
+from transformers import Cache, PreTrainedConfig
 from transformers.integrations import is_deepspeed_zero3_enabled
 
 from ..settings import Settings
 from .backend import AttentionInputs, Backend
-from .flex import FlexBackend
 from .kernel import Kernel, RelativeBias
-from .layout import FirstTokens, Layout
+from .layout import FirstTokens, Layout, make_layout
 from .maps import attention_map
 from .packing import PackedLayout, packed
 from .plan import whole_sequence_tiles
-from .projections import Projections, Rotary, are_clones, split_heads
-from .tiled import TiledBackend
+from .projections import Projections, Rotary, split_heads
+from .sdpa import SdpaBackend
 
-# By `attn_implementation`. Importing longconvert adds `triton`, which a checkpoint does not carry.
-BACKENDS: dict[str, Backend] = {"sdpa": TiledBackend(), "flex_attention": FlexBackend()}
+BACKENDS: dict[str, Backend] = {"sdpa": SdpaBackend()}  # By `attn_implementation`. Importing longconvert adds others.
 
 
 class SparseSelfAttention(nn.Module):
@@ -69,106 +66,98 @@ class SparseSelfAttention(nn.Module):
     def settings(self) -> Settings:
         return Settings.from_saved((getattr(self.config, "longconvert", None) or {}) | self.overrides)
 
-    def forward(
+    @torch.compiler.disable  # The plan depends on the mask's values, and the work is in fused kernels already.
+    def attend(
         self,
         hidden_states: Tensor,
-        attention_mask: Tensor | Layout | None = None,
+        attention_mask: Tensor | Layout | FirstTokens | None = None,
         output_attentions: bool = False,
+        relative: RelativeBias | None = None,
+        layer: int | None = None,
+        cache: Cache | None = None,
+        rotary: Rotary | None = None,
         **_: Any,
     ) -> tuple[Tensor, Tensor | None]:
-        """Attend.
+        """The output, shaped like `hidden_states` and zero on padding, and the weights or None.
 
         Args:
             hidden_states: (batch, tokens, hidden size).
             attention_mask: (batch, tokens) or (batch, 1, 1, tokens): negative for padding, 0 for local and
                 positive for global tokens. By default every token is local. A model passes its `Layout` instead.
             output_attentions: Also return the weights before dropout, as dense (batch, heads, tokens, tokens) maps.
-
-        Returns:
-            The output, shaped like `hidden_states` and zero on padding, and the weights or None.
-        """
-        return self.attend(hidden_states, attention_mask, output_attentions)
-
-    @torch.compiler.disable  # The plan depends on the mask's values, and the work is in fused kernels already.
-    def attend(
-        self,
-        hidden: Tensor,
-        layout: Tensor | Layout | FirstTokens | None,
-        output_attentions: bool = False,
-        relative: RelativeBias | None = None,
-        layer: int | None = None,
-        cache: Any = None,
-        rotary: Rotary | None = None,
-    ) -> tuple[Tensor, Tensor | None]:
-        """`forward`, with what some families add.
-
-        Args:
             relative: A bias by the distance between a query and a key.
             layer: The depth of this call, for a module that several layers share.
             cache: The keys and values of earlier tokens.
-            rotary: The angles of the tokens of `hidden`, each (batch * tokens, 1, head size).
+            rotary: The angles of the tokens, each (batch * tokens, 1, head size).
         """
         if layer is None:
             layer = self.layer_idx
-        if isinstance(layout, FirstTokens):
-            return self._attend_first_tokens(layout, layer), None
-        if isinstance(layout, Layout):
-            layers = self._layers_like(layer)
+        if isinstance(attention_mask, FirstTokens):
+            return self._attend_first_tokens(attention_mask, layer), None
+        inputs = self._inputs(hidden_states, attention_mask, relative, layer, cache, rotary)
+        weights = attention_map(inputs) if output_attentions else None
+
+        given = inputs.layout
+        layout = packed(given, apart=True) if self.sequences_apart else given
+        if layout is not given:
+            inputs = replace(inputs, projections=inputs.projections.pack(layout), layout=layout)
+        backend = self.backend_for(inputs)
+        if backend.takes_packed or not isinstance(layout, PackedLayout):
+            output = backend.attend(inputs)
         else:
-            layers = [layer]
-            layout = Layout(_checked_mask(layout, hidden), self.settings)
-        window = self._fixed_window(layer)
+            parts = []
+            for sub_batch, projections in zip(layout.sub_batches, inputs.projections.split(layout), strict=True):
+                part = backend.attend(replace(inputs, projections=projections, layout=sub_batch.layout))
+                parts.append(sub_batch.unpad(part))
+            output = torch.cat(parts) if len(parts) > 1 else parts[0]
+        if layout is not given:
+            output = layout.unpack(output[None])
+        return output.reshape(*hidden_states.shape[:2], -1), weights
+
+    forward = attend  # A family whose layers call their attention otherwise has its own `forward`.
+
+    def backend_for(self, inputs: AttentionInputs) -> Backend:
+        backend = self.backend or BACKENDS.get(getattr(self.config, "_attn_implementation", "sdpa"))
+        return backend if backend and backend.serves(inputs) else BACKENDS["sdpa"]
+
+    def _inputs(
+        self,
+        hidden: Tensor,
+        layout: Tensor | Layout | None,
+        relative: RelativeBias | None,
+        layer: int,
+        cache: Cache | None,
+        rotary: Rotary | None,
+    ) -> AttentionInputs:
+        """Project the tokens, and gather all else that a back end needs."""
+        layers = range(self.config.num_hidden_layers)
+        if not isinstance(layout, Layout):
+            layers = range(layer, layer + 1)
+            layout = make_layout(_checked_mask(layout, hidden), self.settings)
+        window = self.config.fixed_window(layer) if hasattr(self.config, "fixed_window") else None
         if window is not None:
             layout = layout.with_fixed_window(window)
+        settings = layout.settings
 
-        inputs = AttentionInputs(
-            self._projections(_autocast_input(hidden), layout.settings, layer, cache, rotary),
-            layout,
-            Kernel(self.scaling, self.dropout.p if self.training else 0.0, layout.settings.random_bias, relative),
-            layer=layer,
-            layers=layers,
-            tile_size=self.tile_size,
-            # Reentrant checkpointing runs first without gradients, and must draw the same dropout both times.
-            # Under ZeRO-3 every process must call the same modules, whether or not it has global tokens.
-            may_learn=self.training or torch.is_grad_enabled() or is_deepspeed_zero3_enabled(),
-        )
-        output = self._run_backend(inputs).reshape(*hidden.shape[:2], -1)
-        return output, attention_map(inputs) if output_attentions else None
-
-    def _fixed_window(self, layer: int) -> int | None:
-        """The layer's window in the source. A module on its own may have a config that is not a converted one."""
-        return self.config.fixed_window(layer) if hasattr(self.config, "fixed_window") else None
-
-    def _layers_like(self, layer: int) -> list[int]:
-        """The layers that get the same layout as this one."""
-        window = self._fixed_window(layer)
-        return [other for other in range(self.config.num_hidden_layers) if self._fixed_window(other) == window]
-
-    def _projections(
-        self, hidden: Tensor, settings: Settings, layer: int, cache: Any, rotary: Rotary | None
-    ) -> Projections:
+        hidden = _autocast_input(hidden)
         query, key, value = self.project(hidden, cache)
         if rotary:
             query = rotary.rotate(query)
             key = rotary.rotate(key)
-        return Projections(
+        projections = Projections(
             hidden,
             local=(query, key, value),
-            local_layers=self._layers(""),
+            local_layers=self.layers(""),
             global_layers=self.global_layers(settings),
             head_shape=(self.num_heads, self.head_size),
             sharpness=settings.sharpness_of(layer),
             rotary=rotary,
         )
-
-    def _run_backend(self, inputs: AttentionInputs) -> Tensor:
-        name = getattr(self.config, "_attn_implementation", "sdpa")
-        backend = self.backend or BACKENDS.get(name, BACKENDS["sdpa"])
-        layout = packed(inputs.layout, apart=True) if self.sequences_apart else inputs.layout
-        if layout is inputs.layout:
-            return backend.attend(inputs)
-        output = backend.attend(replace(inputs, projections=inputs.projections.pack(layout), layout=layout))
-        return layout.unpack(output[None])
+        kernel = Kernel(self.scaling, self.dropout.p if self.training else 0.0, settings.random_bias, relative)
+        # Reentrant checkpointing runs first without gradients, and must draw the same dropout both times.
+        # Under ZeRO-3 every process must call the same modules, whether or not it has global tokens.
+        may_learn = self.training or torch.is_grad_enabled() or is_deepspeed_zero3_enabled()
+        return AttentionInputs(projections, layout, kernel, layer, layers, self.tile_size, may_learn)
 
     def _attend_first_tokens(self, given: FirstTokens, layer: int) -> Tensor:
         """(batch, 1, hidden size). Where the projections can be folded, no other token is projected."""
@@ -177,7 +166,7 @@ class SparseSelfAttention(nn.Module):
             hidden,
             local=(),
             local_layers=(),
-            global_layers=self.global_layers(layout.settings) or self._layers(""),
+            global_layers=self.global_layers(layout.settings) or self.layers(""),
             head_shape=(self.num_heads, self.head_size),
             sharpness=layout.settings.sharpness_of(layer),
         )
@@ -193,16 +182,16 @@ class SparseSelfAttention(nn.Module):
             outputs.append(batch_projections.attend_globally(batch_layout, tiles, Kernel(self.scaling)))
         return torch.cat(outputs).reshape(layout.batch, 1, -1)
 
-    def project(self, hidden: Tensor, cache: Any = None) -> tuple[Tensor, ...]:
+    def project(self, hidden: Tensor, cache: Cache | None = None) -> tuple[Tensor, ...]:
         """The local query, key and value, each (batch * tokens, heads, head size)."""
         if self.joint_projection is not None:
             return tuple(map(self.by_head, self.joint_projection(hidden)))
-        return tuple(split_heads(layer(hidden), self.num_heads, self.head_size) for layer in self._layers(""))
+        return tuple(split_heads(layer(hidden), self.num_heads, self.head_size) for layer in self.layers(""))
 
     def by_head(self, states: Tensor) -> Tensor:
         return states.reshape(-1, self.num_heads, self.head_size)
 
-    def _layers(self, suffix: str) -> tuple[nn.Module, ...]:
+    def layers(self, suffix: str) -> tuple[nn.Module, ...]:
         return tuple(getattr(self, name + suffix) for name in self.projection_names)
 
     def global_layers(self, settings: Settings) -> tuple[nn.Module, ...]:
@@ -210,15 +199,8 @@ class SparseSelfAttention(nn.Module):
             return ()
         if not all(hasattr(self, f"{name}_global") for name in self.projection_names):
             raise ValueError("This model was made without global projections; convert it again to add them.")
-        layers = self._layers("_global")
-        return () if layers == self._layers("") else layers
-
-    def merge_cloned_layers(self) -> None:
-        """For inference: where the global projections still equal the local ones, let one module serve as both."""
-        layers = self.global_layers(self.settings)
-        if layers and all(map(are_clones, self._layers(""), layers)):
-            for name in self.projection_names:
-                setattr(self, f"{name}_global", getattr(self, name))
+        layers = self.layers("_global")
+        return () if layers == self.layers("") else layers
 
 
 def _autocast_input(hidden: Tensor) -> Tensor:
@@ -240,20 +222,3 @@ def _checked_mask(mask: Tensor | None, hidden: Tensor) -> Tensor:
             "(attention_mask - 1)[:, None, None, :] as the model's mask; see docs/own-head.md."
         )
     return mask.flatten(1)
-
-
-def attention_modules(model: nn.Module) -> list[SparseSelfAttention]:
-    return [module for module in model.modules() if isinstance(module, SparseSelfAttention)]
-
-
-@contextmanager
-def using_backend(model: nn.Module, backend: Backend) -> Iterator[None]:
-    """Run this one model's attention on a back end."""
-    before = {module: module.backend for module in attention_modules(model)}
-    try:
-        for module in before:
-            module.backend = backend
-        yield
-    finally:
-        for module, previous in before.items():
-            module.backend = previous

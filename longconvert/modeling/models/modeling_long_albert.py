@@ -13,7 +13,7 @@ from ..attention.self_attention import SparseSelfAttention
 from ..base import LongEncoder, LongPreTrainedModel
 from ..config import LongConfig
 from ..heads import LongChoiceHead, LongLabelledHead, LongQuestionHead, LongSequenceHead
-from ..layers import LongStack, in_slices
+from ..layers import PacksTokens, in_slices
 
 
 class LongAlbertConfig(LongConfig, AlbertConfig):
@@ -44,19 +44,20 @@ class LongAlbertLayer(stock.AlbertLayer, GradientCheckpointingLayer):
         return in_slices(super().ff_chunk, attention_output)
 
 
-class LongAlbertTransformer(LongStack, stock.AlbertTransformer):
+class LongAlbertTransformer(PacksTokens, stock.AlbertTransformer):
     def __init__(self, config: LongAlbertConfig) -> None:
         super().__init__(config)
         for group in self.albert_layer_groups:
             group.albert_layers = nn.ModuleList(LongAlbertLayer(config) for _ in group.albert_layers)
 
-    def run_layers(self, hidden: Tensor, layout: Layout, **kwargs: Any) -> BaseModelOutput:
-        hidden = self.embedding_hidden_mapping_in(hidden)
+    def forward(self, hidden_states: Tensor, attention_mask: Tensor, **kwargs: Any) -> BaseModelOutput:
+        layout = self.choose_layout(attention_mask, kwargs)
+        hidden = self.embedding_hidden_mapping_in(layout.pack(hidden_states))
         layers_per_group = self.config.num_hidden_layers / self.config.num_hidden_groups
         for depth in range(self.config.num_hidden_layers):
             group = self.albert_layer_groups[int(depth / layers_per_group)]
             hidden = group(hidden, layout, depth=depth, **kwargs)
-        return BaseModelOutput(last_hidden_state=hidden)
+        return BaseModelOutput(last_hidden_state=layout.as_output(layout.unpack(hidden)))
 
 
 class LongAlbertPreTrainedModel(LongPreTrainedModel, stock.AlbertPreTrainedModel):

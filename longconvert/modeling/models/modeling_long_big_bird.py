@@ -48,28 +48,34 @@ class LongBigBirdForMaskedLM(LongLabelledHead, stock.BigBirdForMaskedLM):
     base_class = LongBigBirdModel
 
 
-class LongBigBirdForQuestionAnswering(LongQuestionHead, stock.BigBirdForQuestionAnswering):
-    config_class = LongBigBirdConfig
-    base_class = LongBigBirdModel
+class RulesOutQuestion:
+    """Listed between our QA head and the stock one."""
 
-    def span_logits(
+    sep_token_id: int
+
+    def forward(
         self, input_ids: Tensor | None, mask: Tensor, question_lengths: Tensor | None = None, **kwargs: Any
     ) -> Any:
         """As the stock head, rule out the question but for its first token. That one follows any left padding."""
         is_first = (mask[:, 0, 0] >= 0).long().cumsum(1) == 1
         if question_lengths is None:
             if input_ids is None:
-                return super().span_logits(input_ids, mask, **kwargs)
+                return super().forward(input_ids, mask, **kwargs)  # type: ignore[misc]
             is_separator = input_ids == self.sep_token_id
             # Without a separator, the question is the first token alone.
             question_ends = torch.where(is_separator.any(1, keepdim=True), is_separator, is_first)
             question_lengths = question_ends.int().argmax(-1, keepdim=True) + 1
         in_question = torch.arange(mask.shape[-1], device=mask.device) < question_lengths
         kwargs.setdefault("token_type_ids", (~in_question).long())
-        output = super().span_logits(input_ids, mask, question_lengths=0 * question_lengths, **kwargs)
+        output = super().forward(input_ids, mask, question_lengths=0 * question_lengths, **kwargs)  # type: ignore[misc]
         for name in ("start_logits", "end_logits"):
             output[name] = output[name] - QUESTION_PENALTY * (in_question & ~is_first).to(output[name].device)
         return output
+
+
+class LongBigBirdForQuestionAnswering(LongQuestionHead, RulesOutQuestion, stock.BigBirdForQuestionAnswering):
+    config_class = LongBigBirdConfig
+    base_class = LongBigBirdModel
 
 
 class LongBigBirdForSequenceClassification(LongSequenceHead, stock.BigBirdForSequenceClassification):

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from transformers import DebertaV2Config
 from transformers.modeling_outputs import BaseModelOutput
 from transformers.models.deberta_v2 import modeling_deberta_v2 as stock
+from transformers.utils import ModelOutput
 
 from ..attention.kernel import RelativeBias
 from ..attention.layout import Layout
@@ -15,7 +16,7 @@ from ..attention.self_attention import SparseSelfAttention
 from ..base import LongEncoder, LongPreTrainedModel
 from ..config import LongConfig
 from ..heads import LongChoiceHead, LongLabelledHead, LongQuestionHead, LongSequenceHead
-from ..layers import LongStack
+from ..layers import PacksTokens
 
 
 class LongDebertaV2Config(LongConfig, DebertaV2Config):
@@ -75,7 +76,7 @@ class LongDebertaV2Embeddings(stock.DebertaV2Embeddings):
         return super().forward(mask=mask[:, 0, 0] >= 0, **inputs)
 
 
-class LongDebertaV2Encoder(LongStack, stock.DebertaV2Encoder):
+class LongDebertaV2Encoder(PacksTokens, stock.DebertaV2Encoder):
     unpacks_hidden_states = True
 
     def __init__(self, config: LongDebertaV2Config) -> None:
@@ -104,7 +105,9 @@ class LongDebertaV2Encoder(LongStack, stock.DebertaV2Encoder):
             distances = torch.where(is_unseen, distances.clamp(-far_distance, far_distance), distances)
         return torch.tensor(self.buckets, device=device)[distances + reach]
 
-    def run_layers(self, hidden: Tensor, layout: Layout, **kwargs: Any) -> BaseModelOutput:
+    def forward(self, hidden_states: Tensor, attention_mask: Tensor, **kwargs: Any) -> BaseModelOutput:
+        layout = self.choose_layout(attention_mask, kwargs)
+        hidden = layout.pack(hidden_states)
         buckets = self._buckets_for(layout.settings.far_distance, hidden.device)
         embeddings = self.get_rel_embedding()
         with_maps = kwargs.get("output_attentions", False)
@@ -117,7 +120,7 @@ class LongDebertaV2Encoder(LongStack, stock.DebertaV2Encoder):
             states.append(layout.unpack(hidden))
             maps.append(weights)
         states[-1] = layout.as_output(states[-1])  # The stock model takes its output from these.
-        return BaseModelOutput(hidden, tuple(states), tuple(maps) if with_maps else None)
+        return BaseModelOutput(states[-1], tuple(states), tuple(maps) if with_maps else None)
 
 
 class LongDebertaV2PreTrainedModel(LongPreTrainedModel, stock.DebertaV2PreTrainedModel):
@@ -158,5 +161,5 @@ class LongDebertaV2ForMultipleChoice(LongChoiceHead, stock.DebertaV2ForMultipleC
     config_class = LongDebertaV2Config
     base_class = LongDebertaV2Model
 
-    def score(self, output: Any, real: Tensor) -> Tensor:
+    def score(self, output: ModelOutput, real: Tensor) -> Tensor:
         return self.classifier(self.dropout(self.pooler(output.last_hidden_state)))

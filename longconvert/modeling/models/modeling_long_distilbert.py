@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 from transformers import DistilBertConfig
 from transformers.models.distilbert import modeling_distilbert as stock
+from transformers.utils import ModelOutput
 
 from ..attention.layout import Layout
 from ..attention.self_attention import SparseSelfAttention
@@ -17,6 +18,10 @@ from ..layers import PlainStack, finishes_in_slices, in_slices
 class LongDistilBertConfig(LongConfig, DistilBertConfig):
     model_type = "long-distilbert"
 
+    def __post_init__(self, **kwargs: Any) -> None:
+        super().__post_init__(**kwargs)
+        self.sinusoidal_pos_embds = False  # The table is among the weights. Transformers would compute it too, slowly.
+
 
 class LongDistilBertAttention(SparseSelfAttention):
     projection_names = ("q_lin", "k_lin", "v_lin")
@@ -27,7 +32,7 @@ class LongDistilBertAttention(SparseSelfAttention):
         self.out_lin = nn.Linear(config.dim, config.dim)
 
     def forward(self, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor | None]:
-        output, weights = super().forward(*args, **kwargs)
+        output, weights = self.attend(*args, **kwargs)
         return self.out_lin(output), weights
 
 
@@ -45,9 +50,10 @@ class LongDistilBertLayer(stock.TransformerBlock):
     def forward(self, hidden_states: Tensor, attention_mask: Layout, **kwargs: Any) -> Tensor:
         if kwargs.get("output_attentions") or not finishes_in_slices(self, hidden_states):
             return super().forward(hidden_states, attention_mask, **kwargs)
-        return in_slices(self._finish, self.attention.attend(hidden_states, attention_mask)[0], hidden_states)
+        return in_slices(self.finish, self.attention.attend(hidden_states, attention_mask)[0], hidden_states)
 
-    def _finish(self, attended: Tensor, hidden: Tensor) -> Tensor:
+    def finish(self, attended: Tensor, hidden: Tensor) -> Tensor:
+        """All that follows the attention."""
         hidden = self.sa_layer_norm(self.attention.out_lin(attended) + hidden)
         return self.output_layer_norm(self.ffn(hidden) + hidden)
 
@@ -91,5 +97,5 @@ class LongDistilBertForMultipleChoice(LongChoiceHead, stock.DistilBertForMultipl
     config_class = LongDistilBertConfig
     base_class = LongDistilBertModel
 
-    def score(self, output: Any, real: Tensor) -> Tensor:
+    def score(self, output: ModelOutput, real: Tensor) -> Tensor:
         return self.classifier(self.dropout(self.pre_classifier(output.last_hidden_state[:, 0]).relu()))

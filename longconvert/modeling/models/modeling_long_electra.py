@@ -1,10 +1,9 @@
 """ELECTRA with sparse attention."""
 
-from typing import Any
-
 from torch import Tensor
 from transformers import ElectraConfig
 from transformers.models.electra import modeling_electra as stock
+from transformers.utils import ModelOutput
 
 from ..attention.self_attention import SparseSelfAttention
 from ..base import LongEncoder, LongPreTrainedModel
@@ -60,5 +59,5 @@ class LongElectraForMultipleChoice(LongChoiceHead, stock.ElectraForMultipleChoic
     config_class = LongElectraConfig
     base_class = LongElectraModel
 
-    def score(self, output: Any, real: Tensor) -> Tensor:
+    def score(self, output: ModelOutput, real: Tensor) -> Tensor:
         return self.classifier(self.sequence_summary(output.last_hidden_state))

@@ -17,7 +17,6 @@ from ..attention.self_attention import SparseSelfAttention
 from ..base import LongPreTrainedModel
 from ..config import LongConfig
 from ..heads import LongHead
-from ..packed_rows import with_packed_rows
 from ..shared.caches import WindowCache, given_cache
 from ..shared.spans import Spans
 
@@ -45,7 +44,7 @@ class LongGPT2Attention(SparseSelfAttention):
         self.c_proj = Conv1D(config.n_embd, config.n_embd)
         self.resid_dropout = nn.Dropout(config.resid_pdrop)
 
-    def project(self, hidden: Tensor, cache: Any = None) -> tuple[Tensor, ...]:
+    def project(self, hidden: Tensor, cache: Cache | None = None) -> tuple[Tensor, ...]:
         query, key, value = self.c_attn(hidden).unflatten(-1, (3, self.num_heads, self.head_size)).unbind(2)
         if cache is not None:
             cached = cache.update(key.transpose(1, 2), value.transpose(1, 2), self.layer_idx)
@@ -61,6 +60,7 @@ class LongGPT2Attention(SparseSelfAttention):
 
 class LongGPT2Model(LongPreTrainedModel, stock.GPT2Model):
     config_class = LongGPT2Config
+    reads_packed_rows = True
     _can_record_outputs = {"hidden_states": stock.GPT2Block, "attentions": SparseSelfAttention}
 
     def __init__(self, config: LongGPT2Config) -> None:
@@ -71,7 +71,6 @@ class LongGPT2Model(LongPreTrainedModel, stock.GPT2Model):
 
     @long_forward
     @can_return_tuple
-    @with_packed_rows
     def forward(
         self,
         input_ids: Tensor | None = None,
@@ -86,61 +85,60 @@ class LongGPT2Model(LongPreTrainedModel, stock.GPT2Model):
         cache = given_cache(kwargs)
         kwargs = {name: value for name, value in kwargs.items() if name not in CACHE_NAMES}
         past = 0 if cache is None else int(cache.get_seq_length())
-        mask = self.signed_mask(input_ids, inputs_embeds, attention_mask, global_attention_mask, past)
+        layout = self.layout_for(input_ids, inputs_embeds, attention_mask, global_attention_mask, past=past)
         embeddings = self.wte(input_ids) if inputs_embeds is None else inputs_embeds
-        settings = self.current_settings()
+        settings = layout.settings
         if settings.positions == "restart":
-            return self._read_spans(embeddings, mask[:, 0, 0], position_ids, cache, **kwargs)
+            return self._read_spans(embeddings, layout, position_ids, cache, **kwargs)
 
         if position_ids is None:
-            position_ids = positions(mask[:, 0, 0] >= 0)[:, past:]
+            position_ids = positions(layout.real)[:, past:]
         if isinstance(cache, WindowCache):
-            mask = cache.shortened(mask, settings)
-        output = self._run_layers(embeddings, mask[:, 0, 0], position_ids, cache, **kwargs)
+            mask = cache.shortened(layout.mask, settings)
+            layout = make_layout(mask, settings, past=mask.shape[1] - embeddings.shape[1])
+        output = self._run_layers(embeddings, layout, position_ids, cache, **kwargs)
         if isinstance(cache, WindowCache):
-            cache.drop_unseen(mask, settings)
+            cache.drop_unseen(layout.mask, settings)
         return output
 
     def _read_spans(
-        self, embeddings: Tensor, mask: Tensor, position_ids: Tensor | None, cache: Cache | None, **kwargs: Any
+        self, embeddings: Tensor, layout: Layout, position_ids: Tensor | None, cache: Cache | None, **kwargs: Any
     ) -> Any:
-        """For `positions=restart`. The signed mask is (batch, tokens)."""
-        spans = Spans(mask, self.config.longconvert["source_length"], kwargs.pop("avoid_last_positions", False))
-        past = mask.shape[1] - embeddings.shape[1]
-        exporting = torch.compiler.is_exporting()
-        if position_ids is not None and not exporting:
-            is_default = (position_ids == spans.places[:, past:]) | (mask[:, past:] < 0)
+        """For `positions=restart`."""
+        spans = Spans(layout.mask, self.config.longconvert["source_length"], kwargs.pop("avoid_last_positions", False))
+        if position_ids is not None and not layout.exporting:
+            is_default = (position_ids == spans.places[:, layout.past :]) | ~layout.real[:, layout.past :]
             if not is_default.all():
                 if position_ids.max() >= spans.size:
                     raise ValueError(f"Past {spans.size} tokens, this model counts positions itself; pass none.")
-                return self._run_layers(embeddings, mask, position_ids, cache, **kwargs)
+                return self._run_layers(embeddings, layout, position_ids, cache, **kwargs)
 
         token_type_ids = kwargs.pop("token_type_ids", None)
         if token_type_ids is not None:
             embeddings = embeddings + self.wte(token_type_ids)
         use_cache = kwargs.pop("use_cache", None)
         if use_cache is None:
-            use_cache = self.config.use_cache and not self.training and not exporting
+            use_cache = self.config.use_cache and not self.training and not layout.exporting
 
         def run(embeddings: Tensor, mask: Tensor, position_ids: Tensor, cache: Cache | None) -> Any:
-            return self._run_layers(embeddings, mask, position_ids, cache, use_cache=cache is not None, **kwargs)
+            span = make_layout(mask, layout.settings, past=mask.shape[1] - embeddings.shape[1])
+            return self._run_layers(embeddings, span, position_ids, cache, use_cache=cache is not None, **kwargs)
 
         if cache is None and not use_cache:
             return spans.read(run, embeddings)
         return spans.read_with_cache(run, embeddings, DynamicCache() if cache is None else cache, len(self.h))
 
     def _run_layers(
-        self, embeddings: Tensor, mask: Tensor, position_ids: Tensor, cache: Cache | None, **kwargs: Any
+        self, embeddings: Tensor, layout: Layout, position_ids: Tensor, cache: Cache | None, **kwargs: Any
     ) -> Any:
-        """The stock model. The signed mask, (batch, tokens), covers the cached tokens too."""
-        mask = mask[:, None, None]
+        """The stock model. The layout covers the cached tokens too."""
         maps = kwargs.get("output_attentions")
         return super().forward(
             None,
             cache,  # Its name differs between versions of Transformers.
             inputs_embeds=embeddings,
-            attention_mask=mask,
-            layout=make_layout(mask, self.config, past=mask.shape[-1] - embeddings.shape[1]),
+            attention_mask=layout.signed_mask,
+            layout=layout,
             position_ids=position_ids,
             # The stock model keeps `output_attentions` from its layers.
             attention_maps=self.config.output_attentions if maps is None else maps,

@@ -1,10 +1,9 @@
 """ModernBERT with sparse attention. Its windowed layers keep their window, and its full layers follow the settings."""
 
-from typing import Any
-
 from torch import Tensor, nn
-from transformers import ModernBertConfig
+from transformers import Cache, ModernBertConfig
 from transformers.models.modernbert import modeling_modernbert as stock
+from transformers.utils import ModelOutput
 
 from ..attention.self_attention import SparseSelfAttention
 from ..base import LongEncoder, LongPreTrainedModel
@@ -30,7 +29,7 @@ class LongModernBertAttention(RotaryAttention):
         self.Wo = nn.Linear(config.hidden_size, config.hidden_size, bias=config.attention_bias)
         self.out_drop = nn.Dropout(config.attention_dropout)
 
-    def project(self, hidden: Tensor, cache: Any = None) -> tuple[Tensor, ...]:
+    def project(self, hidden: Tensor, cache: Cache | None = None) -> tuple[Tensor, ...]:
         return self.Wqkv(hidden).reshape(-1, 3, self.num_heads, self.head_size).unbind(1)
 
     def project_output(self, attended: Tensor) -> Tensor:
@@ -82,7 +81,7 @@ class LongModernBertForMultipleChoice(LongChoiceHead, stock.ModernBertForMultipl
     config_class = LongModernBertConfig
     base_class = LongModernBertModel
 
-    def score(self, output: Any, real: Tensor) -> Tensor:
+    def score(self, output: ModelOutput, real: Tensor) -> Tensor:
         states = output.last_hidden_state
         if self.config.classifier_pooling == "cls":
             pooled = states[:, 0]

@@ -14,7 +14,7 @@ from ..attention.self_attention import SparseSelfAttention
 from ..base import LongEncoder, LongPreTrainedModel
 from ..config import LongConfig
 from ..heads import LongChoiceHead, LongLabelledHead, LongQuestionHead, LongSequenceHead
-from ..layers import LongStack
+from ..layers import PacksTokens
 
 MAX_DISTANCE = 128  # MPNet puts all greater distances in one bucket a side.
 
@@ -53,15 +53,18 @@ class LongMPNetLayer(stock.MPNetLayer, GradientCheckpointingLayer):
         self.attention.attn = LongMPNetAttention(config, layer_idx)
 
 
-class LongMPNetEncoder(LongStack, stock.MPNetEncoder):
+class LongMPNetEncoder(PacksTokens, stock.MPNetEncoder):
     def __init__(self, config: LongMPNetConfig) -> None:
         super().__init__(config)
         self.layer = nn.ModuleList(LongMPNetLayer(config, index) for index in range(config.num_hidden_layers))
         distances = torch.arange(-MAX_DISTANCE, MAX_DISTANCE + 1, device="cpu")
         self.buckets = self.relative_position_bucket(distances).tolist()
 
-    def run_layers(self, hidden: Tensor, layout: Layout, **kwargs: Any) -> Any:
-        return stock.MPNetEncoder.forward(self, hidden, layout, **kwargs)
+    def forward(self, hidden_states: Tensor, attention_mask: Tensor, **kwargs: Any) -> Any:
+        layout = self.choose_layout(attention_mask, kwargs)
+        output = super().forward(layout.pack(hidden_states), layout, **kwargs)
+        output.last_hidden_state = layout.as_output(layout.unpack(output.last_hidden_state))
+        return output
 
     def compute_position_bias(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         """The bias of each head at each distance, in the place of the stock model's tokens x tokens."""

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 from transformers import PreTrainedConfig
 
-from ..attention.layout import Layout, make_layout
+from ..attention.layout import Layout
 from ..attention.masks import positions
 from ..attention.self_attention import SparseSelfAttention
 from ..base import with_attention_flag
@@ -68,15 +68,11 @@ class BartStyleEncoder(LongSeq2SeqEncoder):
         global_attention_mask: Tensor | None = None,
         **kwargs: Any,
     ) -> Any:
-        mask = self.encoder_mask(input_ids, inputs_embeds, attention_mask, global_attention_mask)
+        layout = self.layout_for(input_ids, inputs_embeds, attention_mask, global_attention_mask)
         embeds = self.embed_tokens(input_ids) * self.embed_scale if inputs_embeds is None else inputs_embeds
-        embeds = embeds + self.embed_positions(
-            embeds, position_ids=positions(mask[:, 0, 0] >= 0) + self.position_offset
-        )
+        embeds = embeds + self.embed_positions(embeds, position_ids=positions(layout.real) + self.position_offset)
         kwargs = with_attention_flag(self.config, kwargs)
-        return super().forward(
-            inputs_embeds=embeds, attention_mask=mask, layout=make_layout(mask, self.config), **kwargs
-        )
+        return super().forward(inputs_embeds=embeds, attention_mask=layout.signed_mask, layout=layout, **kwargs)
 
 
 class BartStyleModel(LongSeq2SeqModel):

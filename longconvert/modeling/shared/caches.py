@@ -61,22 +61,22 @@ class WindowCache(Cache):
         return settings.attention == "longformer" and settings.window_shape != "blocks"
 
     def shortened(self, mask: Tensor, settings: Settings) -> Tensor:
-        """From the (batch, 1, 1, tokens) signed mask of the whole text, that of the kept tokens and the new ones."""
+        """From the (batch, tokens) signed mask of the whole text, that of the kept tokens and the new ones."""
         past = self.get_seq_length()
         dropped = self.layers[0].dropped if self.layers else 0
         if not dropped:
             return mask
-        _, kept = _in_view(mask[:, 0, 0, :past], settings)
+        _, kept = _in_view(mask[:, :past], settings)
         if kept.shape[1] != past - dropped or (mask[..., past:] > 0).any():
             raise ValueError(
                 "This cache has dropped tokens that a new global token, or changed settings, would need; generate "
                 "with a DynamicCache."
             )
-        return torch.cat([kept[:, None, None], mask[..., past:]], dim=-1)
+        return torch.cat([kept, mask[..., past:]], dim=-1)
 
     def drop_unseen(self, mask: Tensor, settings: Settings) -> None:
         """Drop what no later token can see. `mask` is the shortened one."""
-        columns, _ = _in_view(mask[:, 0, 0], settings)
+        columns, _ = _in_view(mask, settings)
         if columns.shape[1] < mask.shape[-1]:
             for layer in self.layers:
                 layer.keep(columns)
@@ -89,7 +89,8 @@ def _in_view(mask: Tensor, settings: Settings) -> tuple[Tensor, Tensor]:
     """
     columns = torch.arange(mask.shape[1], device=mask.device)
     place = columns - real_span(mask >= 0)[0][:, None]
-    kept = (columns >= mask.shape[1] - settings.longest_reach) | (mask > 0)
+    reach = settings.widest_window // 2 * max(settings.dilations)
+    kept = (columns >= mask.shape[1] - reach) | (mask > 0)
     kept |= (place >= 0) & (place < settings.sink_tokens)
     order = kept.long().argsort(dim=1, stable=True)[:, -int(kept.sum(1).max()) :]
     return order, torch.where(kept, mask, -1).gather(1, order)

@@ -2,13 +2,13 @@
 
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor
 from transformers import EncoderDecoderCache, PreTrainedConfig
 
 from ..arguments import long_forward
 from ..base import LongPreTrainedModel
 from ..config import LongConfig
+from ..settings import Settings
 
 
 class LongSeq2SeqConfig(LongConfig):
@@ -26,23 +26,9 @@ class LongSeq2SeqConfig(LongConfig):
 class LongSeq2SeqEncoder(LongPreTrainedModel):
     """An encoder whose input may open with an instruction, which is global along with the default global tokens."""
 
-    @torch.compiler.disable
-    def encoder_mask(
-        self,
-        input_ids: Tensor | None,
-        inputs_embeds: Tensor | None,
-        attention_mask: Tensor | None,
-        global_attention_mask: Tensor | None,
-    ) -> Tensor:
-        mask = self.signed_mask(input_ids, inputs_embeds, attention_mask, global_attention_mask)
-        if global_attention_mask is not None or (attention_mask is not None and attention_mask.dim() == 4):
-            return mask
-        settings = self.current_settings()
-        real = mask >= 0
-        prefix = real & (real.cumsum(-1) <= (settings.global_prefix if settings.global_tokens == "auto" else 0))
-        if attention_mask is not None:
-            prefix = prefix & (attention_mask != 2).all(1)[:, None, None, None]
-        return mask.masked_fill(prefix, 1)
+    def choose_globals(self, real: Tensor, input_ids: Tensor | None, settings: Settings) -> Tensor:
+        prefix = settings.global_prefix if settings.global_tokens == "auto" else 0
+        return super().choose_globals(real, input_ids, settings) | (real.long().cumsum(1) <= prefix)
 
 
 class LongSeq2SeqModel(LongPreTrainedModel):

@@ -18,7 +18,7 @@ from transformers.utils import can_return_tuple
 from ..arguments import long_forward
 from ..attention.masks import default_globals
 from ..base import LongPreTrainedModel
-from ..heads import record_qa_training, span_loss
+from ..heads import span_loss
 from .seq2seq import recording
 
 PADDING = -1
@@ -98,11 +98,12 @@ class LongSeq2SeqClassificationHead(PassageHead):
         **kwargs: Any,
     ) -> Seq2SeqSequenceClassifierOutput:
         """Classifies the decoder's state at the last end-of-sequence token."""
-        mask = self.signed_mask(input_ids, kwargs.get("inputs_embeds"), attention_mask, global_attention_mask)
+        layout = self.layout_for(input_ids, kwargs.get("inputs_embeds"), attention_mask, global_attention_mask)
+        mask = layout.signed_mask
         if input_ids is None or any(kwargs.get(name) is not None for name in DECODER_INPUTS):
             return super().forward(input_ids, mask, labels=labels, return_dict=True, **kwargs)
         states, recorded = self.read(input_ids, mask, kwargs)
-        ends = ((input_ids == self.config.eos_token_id) & (mask[:, 0, 0] >= 0)).to(states.device)
+        ends = ((input_ids == self.config.eos_token_id) & layout.real).to(states.device)
         if not ends.any(1).all():
             raise ValueError("Each example must contain an end-of-sequence token; tokenize it with special tokens.")
         logits = self.classification_head(states[torch.arange(len(states)), ends.cumsum(1).argmax(1)])
@@ -126,16 +127,14 @@ class LongSeq2SeqQuestionHead(PassageHead):
         **kwargs: Any,
     ) -> Seq2SeqQuestionAnsweringModelOutput:
         """Takes the labels that an encoder's QA head does."""
-        if self.training and start_positions is not None:
-            record_qa_training(self.config, is_impossible)
-        mask = self.signed_mask(input_ids, kwargs.get("inputs_embeds"), attention_mask, global_attention_mask)
+        layout = self.layout_for(input_ids, kwargs.get("inputs_embeds"), attention_mask, global_attention_mask)
+        mask = layout.signed_mask
         if input_ids is None or any(kwargs.get(name) is not None for name in DECODER_INPUTS):
             positions = {"start_positions": start_positions, "end_positions": end_positions}
             return super().forward(input_ids, mask, **positions, return_dict=True, **kwargs)
         states, recorded = self.read(input_ids, mask, kwargs)
         start, end = (logits.contiguous() for logits in self.qa_outputs(states).unbind(-1))
         loss = None
-        real = mask[:, 0, 0] >= 0
         if start_positions is not None and end_positions is not None:
-            loss = (span_loss(start, start_positions, real) + span_loss(end, end_positions, real)) / 2
+            loss = (span_loss(start, start_positions, layout.real) + span_loss(end, end_positions, layout.real)) / 2
         return Seq2SeqQuestionAnsweringModelOutput(loss=loss, start_logits=start, end_logits=end, **recorded)

@@ -8,7 +8,7 @@ from transformers import PreTrainedConfig
 from transformers.models.t5 import modeling_t5 as stock
 
 from ..attention.kernel import RelativeBias
-from ..attention.layout import Layout, make_layout
+from ..attention.layout import Layout
 from ..attention.self_attention import SparseSelfAttention
 from ..base import with_attention_flag
 from ..layers import in_slices
@@ -91,8 +91,7 @@ class SparseT5Stack(LongSeq2SeqEncoder, stock.T5Stack):
         global_attention_mask: Tensor | None = None,
         **kwargs: Any,
     ) -> Any:
-        mask = self.encoder_mask(input_ids, inputs_embeds, attention_mask, global_attention_mask)
+        made = kwargs.pop("layout", None)
+        layout = self.layout_for(input_ids, inputs_embeds, attention_mask, global_attention_mask, made)
         kwargs = with_attention_flag(self.config, kwargs) | {"use_cache": False}
-        return super().forward(
-            input_ids, mask, inputs_embeds=inputs_embeds, layout=make_layout(mask, self.config), **kwargs
-        )
+        return super().forward(input_ids, layout.signed_mask, inputs_embeds=inputs_embeds, layout=layout, **kwargs)

@@ -2,18 +2,19 @@
 
 from functools import partial
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import wrapt
 
+from ..families.family import Family
+from ..families.table import CONVERTED
 from ..modeling.peft_targets import register_with_peft
-from .family import Family
-from .table import CONVERTED
 
 
 def install() -> None:
     wrapt.register_post_import_hook(_register_placeholders, "transformers.models.auto.configuration_auto")
-    wrapt.register_post_import_hook(_register_backends, "longconvert.modeling.base")
+    wrapt.register_post_import_hook(_extend_models, "longconvert.modeling.base")
     for family in CONVERTED.values():
         wrapt.register_post_import_hook(partial(_register, family), family.module_name)
     wrapt.register_post_import_hook(_register_lora_targets, "peft.utils.constants")
@@ -30,18 +31,18 @@ def class_named(name: str) -> type | None:
     return None
 
 
-def _register_lora_targets(_: Any) -> None:
+def _register_lora_targets(_: ModuleType) -> None:
     for model_type in CONVERTED:
         register_with_peft(model_type)
 
 
-def _register_backends(_: Any) -> None:
-    from ..backends.triton_backend import register
+def _extend_models(_: ModuleType) -> None:
+    from .methods import extend_models
 
-    register()
+    extend_models()
 
 
-def _register_placeholders(auto: Any) -> None:
+def _register_placeholders(auto: ModuleType) -> None:
     for family in CONVERTED.values():
         auto.AutoConfig.register(family.long_type, _placeholder(family, auto.PreTrainedConfig), exist_ok=True)
 
@@ -58,7 +59,7 @@ def _placeholder(family: Family, base: type) -> type:
     return Placeholder
 
 
-def _register(family: Family, _: Any) -> None:
+def _register(family: Family, _: ModuleType) -> None:
     import transformers
 
     config_class = family.config_class

@@ -2,7 +2,6 @@
 
 The modules are pasted one after another, each after those that it imports, with all outside imports at the top. So
 their top-level names must differ, and they import each other only as `from .module import name`, at the top level.
-This module is not shipped.
 """
 
 import ast
@@ -15,6 +14,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from ..modeling.config import LongConfig
+
+MODELING = Path(__file__).parents[1] / "modeling"
+QA_MODULE = "answering.pipeline"
 LINE_LENGTH = 120
 INTRODUCTION = """\
 This is all the code that the checkpoint runs. It needs torch and transformers, and not longconvert, whose modules it
@@ -26,13 +29,19 @@ Its parts, in order:
 
 @dataclass(frozen=True)
 class Module:
-    """One file of this package, taken apart."""
+    """One file of `modeling/`, taken apart."""
 
     name: str
     docstring: str
-    siblings: list[str]  # The modules of this package that it imports.
+    siblings: list[str]  # The modules of `modeling/` that it imports.
     imports: list[ast.Import | ast.ImportFrom]  # Its other imports.
     body: str  # Its text without the docstring and the imports.
+
+
+def family_code(config_class: type[LongConfig], with_pipeline: bool) -> str:
+    """The text of the file that a family's checkpoints ship. Only those with a QA head have the pipeline."""
+    module = f"models.{config_class.module_name()}"
+    return join(module, QA_MODULE) if with_pipeline else join(module)
 
 
 @cache
@@ -43,9 +52,9 @@ def join(*names: str) -> str:
     title = read_module(names[0]).docstring.splitlines()[0]
     parts = [f'"""{title}\n\n{INTRODUCTION}{contents}\n"""\n\n{_import_block(modules)}']
     for module in modules:
-        heading = ["=" * (LINE_LENGTH - 2), module.name, "", *module.docstring.splitlines()]
+        heading = [f" {module.name} ".center(LINE_LENGTH - 2, "="), *module.docstring.splitlines()]
         comment = "\n".join(f"# {line}".rstrip() for line in heading)
-        parts.append(f"{comment}\n\n\n{module.body}")
+        parts.append(f"{comment}\n\n{module.body}")
     return "\n\n\n".join(parts) + "\n"
 
 
@@ -67,7 +76,7 @@ def _add_module(name: str, ordered: dict[str, Module]) -> None:
 
 @cache
 def read_module(name: str) -> Module:
-    text = Path(__file__).parent.joinpath(*name.split(".")).with_suffix(".py").read_text(encoding="utf-8")
+    text = MODELING.joinpath(*name.split(".")).with_suffix(".py").read_text(encoding="utf-8")
     tree = ast.parse(text)
     docstring = ast.get_docstring(tree) or ""
     removed = tree.body[:1] if docstring else []

@@ -3,17 +3,16 @@
 from torch import Tensor
 from torch.nn import functional
 
-from .backend import AttentionInputs, HeadGroup, PaddedBackend, attend_by_group
-from .band import attend_band, runs_band
+from .backend import AttentionInputs, Backend, HeadGroup, head_groups, join_groups
 from .kernel import attend_tiles, fused_attention, scatter
 from .layout import Layout
 from .linear import linear_attention
-from .patterns import Pattern, SlidingWindow
-from .plan import global_tiles, local_tiles, plan_layers
+from .plan import global_tiles, local_tiles
 
 
-class TiledBackend(PaddedBackend):
-    def attend_padded(self, inputs: AttentionInputs) -> Tensor:
+class SdpaBackend(Backend):
+    def attend(self, inputs: AttentionInputs) -> Tensor:
+        inputs = self.prepare(inputs)
         layout = inputs.layout
         projections = inputs.projections
         kernel = inputs.kernel
@@ -25,30 +24,30 @@ class TiledBackend(PaddedBackend):
         # The output has a spare token at the end, for the query slots that are not needed.
         if is_dense(layout) and not kernel.relative and kernel.is_fused(projections.hidden):
             output = _dense_attention(inputs)
-            if not projections.global_layers and not _is_sharpened(inputs):
+            is_sharpened = projections.sharpness != 1 and layout.has_long
+            if not projections.global_layers and not is_sharpened:
                 return output  # Global tokens have attended as all others did.
             output = functional.pad(output, (0, 0, 0, 0, 0, 1))
         else:
-            layout.cached("planned", lambda: self._plan(inputs))
-            output = attend_by_group(inputs, self.attend_group)
+            groups = head_groups(inputs)
+            outputs = []
+            for group in groups:
+                outputs.append(self.attend_group(inputs, group))
+            output = join_groups(groups, outputs)
 
         if inputs.needs_global_queries:
             tiles = global_tiles(layout)
-            scatter(output, tiles, projections.attend_globally(layout, tiles, kernel, _shares_local_states(inputs)))
+            scatter(output, tiles, projections.attend_globally(layout, tiles, kernel))
         return output[:-1]
 
     def attend_group(self, inputs: AttentionInputs, group: HeadGroup) -> Tensor:
         """The local queries of some heads, with a spare token at the end. Another back end may override just this."""
-        if isinstance(group.pattern, SlidingWindow) and runs_band(inputs.layout, group.pattern, group.kernel):
-            return attend_band(group.query, group.key, group.value, inputs.layout, group.pattern.reach, group.kernel)
         tile_sets = local_tiles(inputs.layout, group.pattern, inputs.tile_size)
         return attend_tiles(group.query, group.key, group.value, tile_sets, group.kernel)
 
-    def _plan(self, inputs: AttentionInputs) -> None:
-        def needs_tiles(pattern: Pattern) -> bool:
-            return not runs_band(inputs.layout, pattern, inputs.kernel)
-
-        plan_layers(inputs.layout, inputs.layers, inputs.heads, inputs.tile_size, needs_tiles)
+    def prepare(self, inputs: AttentionInputs) -> AttentionInputs:
+        """Here longconvert's subclass plans later layers, and takes shortcuts that change no result."""
+        return inputs
 
 
 def is_dense(layout: Layout) -> bool:
@@ -57,10 +56,6 @@ def is_dense(layout: Layout) -> bool:
     if layout.exporting or settings.causal:
         return False
     return settings.attention == "full" or layout.width <= settings.dense_up_to
-
-
-def _is_sharpened(inputs: AttentionInputs) -> bool:
-    return inputs.projections.sharpness != 1 and inputs.layout.width > inputs.layout.settings.dense_up_to
 
 
 def _dense_attention(inputs: AttentionInputs) -> Tensor:
@@ -72,14 +67,3 @@ def _dense_attention(inputs: AttentionInputs) -> Tensor:
     allowed = layout.real | (layout.count == 0)[:, None]
     output = fused_attention(query, key, value, allowed[:, None, None], inputs.kernel).transpose(1, 2)
     return (output * layout.real[..., None, None]).flatten(0, 1)
-
-
-def _shares_local_states(inputs: AttentionInputs) -> bool:
-    """Whether the global keys and values are the local ones. Until training they are, as a CPU can cheaply tell."""
-    projections = inputs.projections
-    if not projections.global_layers:
-        return True
-    if inputs.layout.exporting or inputs.may_learn or projections.hidden.device.type != "cpu":
-        return False
-    # On a short input, the weights to compare would be larger than the text.
-    return inputs.layout.width > projections.hidden.shape[2] and projections.global_layers_are_clones()

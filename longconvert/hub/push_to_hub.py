@@ -1,11 +1,14 @@
-"""What `model.push_to_hub()` would leave out: the checkpoint's card, and a word about the tokenizer."""
+"""What `model.push_to_hub()` gains: care with a public repository, the card, and a word about the tokenizer."""
 
 import re
 import warnings
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import CommitInfo, HfApi
 from transformers.utils import cached_file
+
+from .repository import read_repository
 
 STOCK_CARD = "This model card has been automatically generated"
 # The weights may have been trained since the checkpoint was loaded, so these would no longer be known to be true.
@@ -16,10 +19,13 @@ OUTDATED = re.compile(
 )
 
 
-def complete_repository(source: str, commit: Any, options: dict[str, Any]) -> None:
-    """After `commit`, put the card of the checkpoint at `source` in the place of Transformers' empty one."""
-    from huggingface_hub import HfApi
+def refuse_public_repository(repo_id: str, token: str | bool | None) -> None:
+    if not read_repository(HfApi(token=token), repo_id, None).private:
+        raise ValueError(f"{repo_id} is public. To publish the model there, pass private=False.")
 
+
+def complete_repository(source: str, commit: CommitInfo, options: dict[str, Any]) -> None:
+    """After `commit`, put the card of the checkpoint at `source` in the place of Transformers' empty one."""
     api = HfApi(token=options.get("token"))
     repo_id = commit.repo_url.repo_id
     revision = commit.pr_revision or options.get("revision")
@@ -31,7 +37,7 @@ def complete_repository(source: str, commit: Any, options: dict[str, Any]) -> No
         api.upload_file(path_or_fileobj=card.encode(), path_in_repo="README.md", repo_id=repo_id, revision=revision)
 
 
-def _card_of(source: str, repo_id: str, token: Any) -> str:
+def _card_of(source: str, repo_id: str, token: str | bool | None) -> str:
     """The card at `source`, without what it says of training, and with a snippet that loads the repository."""
     try:
         card = Path(cached_file(source, "README.md", token=token)).read_text(encoding="utf-8-sig") if source else ""

@@ -1,7 +1,4 @@
-"""The FlexAttention back end. Its mask is a table filled from the tiles, so one compiled kernel serves all patterns.
-
-torch's module for it is imported only when this back end runs, so a checkpoint loads without it.
-"""
+"""The FlexAttention back end. Its mask is a table filled from the tiles, so one kernel serves all patterns."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,11 +7,12 @@ from functools import cache
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention.flex_attention import BlockMask, flex_attention
 from transformers.utils import logging
 
-from .backend import AttentionInputs, HeadGroup
-from .plan import Tiles, local_tiles
-from .tiled import TiledBackend
+from ..modeling.attention.backend import AttentionInputs, HeadGroup
+from ..modeling.attention.plan import Tiles, local_tiles
+from .sdpa import FastSdpaBackend
 
 logger = logging.get_logger("transformers.longconvert")
 
@@ -74,12 +72,10 @@ def _connections(tiles: Tiles, tokens: int) -> tuple[Tensor, Tensor, Tensor]:
 
 @cache
 def _compiled_flex_attention() -> Callable[..., Tensor]:
-    from torch.nn.attention.flex_attention import flex_attention
-
     return torch.compile(flex_attention, dynamic=False, fullgraph=True)
 
 
-class FlexBackend(TiledBackend):
+class FlexBackend(FastSdpaBackend):
     def attend_group(self, inputs: AttentionInputs, group: HeadGroup) -> Tensor:
         layout = inputs.layout
         if layout.past or layout.exporting:
@@ -100,8 +96,6 @@ class FlexBackend(TiledBackend):
 
 
 def _attend_flex(table: FlexTable, group: HeadGroup) -> Tensor:
-    from torch.nn.attention.flex_attention import BlockMask
-
     tokens, _, head_size = group.query.shape
     slots = table.slots
     entries = table.entries

@@ -1,0 +1,91 @@
+"""The settings as options of `convert`, each with its help."""
+
+import copy
+from dataclasses import Field, fields
+from types import MappingProxyType
+from typing import Any
+
+from ..modeling.settings import Settings
+
+HELP = {
+    "max_length": "The longest input, in tokens. By default 4096; at most 262144.",
+    "attention": "The attention pattern: longformer (the default), bigbird, full or linear.",
+    "window": (
+        "How many neighbours a token attends to, both sides together. An even number, or one for each layer. By "
+        "default 512; 256 for question answering and reranking, 128 for a DeBERTa classifier, 768 where a masked "
+        "language model's positions allow it, 1024 for BART and 2048 for GPT-2."
+    ),
+    "dilation": (
+        "Attend to every d-th token, so that the window reaches d times as far. One number, one for each layer, or a "
+        "JSON list by layer and head. By default 1."
+    ),
+    "window_shape": (
+        "sliding (the default) centres the window on each token, blocks aligns it to blocks of half its size, and "
+        "sliding+dilated joins a plain and a dilated window."
+    ),
+    "causal": "Let no token attend to a later one. By default only for a decoder such as GPT-2.",
+    "sink_tokens": "How many of the first tokens every token attends to. By default 0, or 4 if causal.",
+    "block_size": "The tokens in one of BigBird's blocks. By default 64.",
+    "random_blocks": "How many random blocks each BigBird block attends to. By default 3.",
+    "random_bias": "Added to the attention scores of BigBird's random blocks; below 0 weakens them. By default -4.",
+    "pattern_seed": "The seed that picks BigBird's random blocks. By default 0.",
+    "linear_window": (
+        "With linear attention, how many neighbours a token also attends to exactly, both sides together. An even "
+        "number; by default 0."
+    ),
+    "global_tokens": (
+        "Which tokens are global, so that they attend to all tokens and all attend to them: auto (the default, chosen "
+        "by head), none, first, ends (first and last), question (the ends and the first segment), stock (as "
+        "Transformers' Longformer) or blocks (the first and the last block, as in the BigBird paper)."
+    ),
+    "global_pairs": (
+        "In a classifier or reranker, also make the shorter text of a pair global under auto. On by default."
+    ),
+    "global_prefix": (
+        "In an encoder-decoder under auto, also make this many of the first tokens global, so that the whole document "
+        "sees the instruction or task prefix. By default 32 for T5, otherwise 0."
+    ),
+    "global_sharpness": (
+        "On long inputs, multiplies the queries of global tokens, so that their attention does not thin out over "
+        "thousands of tokens. One number, or one for each layer. By default 1.3 for an encoder with a QA or "
+        "multiple-choice head, rising to 3 over the later half of a reranker's layers, 2 for a DeBERTa classifier, and "
+        "otherwise 1."
+    ),
+    "global_projections": (
+        "Give global tokens their own query, key and value weights, as Longformer does. On by default."
+    ),
+    "positions": (
+        "How the new position embeddings are made from the source's: cycle (the default) repeats a middle range, copy "
+        "repeats them all, interpolate stretches them, hierarchical mixes pairs of them, and sinusoidal (for Pegasus, "
+        "and its default) continues their formula. restart (for GPT-2, and its default) needs none, since it reads a "
+        "long input in overlapping spans. Nor does rotary, which a source with rotary positions always has."
+    ),
+    "cycle_rows": (
+        "The first and the last of the source's positions that cycle repeats, as in 64,383. By default by head."
+    ),
+    "cycle_fade": "Over how many positions each repeat blends into the next. By default by head.",
+    "cycle_contrast": (
+        "Multiplies the differences between neighbouring repeated positions; 1 keeps them. By default by head."
+    ),
+    "skip_late_rows": (
+        "On long inputs, skip the source's positions after the repeated range, which fine-tuning rarely trained. On by "
+        "default for an encoder with a fine-tuned head."
+    ),
+    "far_distance": (
+        "In DeBERTa, tokens that are further apart than the source's inputs allowed count as this far apart. 0 leaves "
+        "them at the outermost distance. By default half the source's limit."
+    ),
+    "dense_up_to": (
+        "Inputs of up to this many tokens, padding aside, use full attention and so give the source's output. By "
+        "default the source's limit."
+    ),
+}
+
+
+def _with_help(setting: Field[Any]) -> Field[Any]:
+    option = copy.copy(setting)
+    option.metadata = MappingProxyType({**setting.metadata, "help": HELP[setting.name]})
+    return option
+
+
+SETTING_OPTIONS = [_with_help(setting) for setting in fields(Settings)]

@@ -1,0 +1,1 @@
+"""What `import longconvert` adds to the models, beyond the code that a checkpoint carries."""
