@@ -5,7 +5,7 @@ import itertools
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -37,6 +37,7 @@ class Document:
     id: str | None = None
     pair: str | None = None
     error: str | None = None
+    lines_are_paragraphs: bool = False  # As in HTML and DOCX. In other text, a sentence may go on in the next line.
 
     def page_of(self, offset: int) -> int | None:
         """The page, from 1, of a character of `text`; None if the format has no pages."""
@@ -56,40 +57,43 @@ def load_document(path: PathLike, options: ReadOptions) -> Document:
     name = _printable(str(path))
     options.notes.add_read("files", name)
     if name == STANDARD_INPUT:
-        pages = _pages(files.in_memory(sys.stdin.buffer, "Standard input"), "Standard input", options)
+        document = _of_file(files.in_memory(sys.stdin.buffer, "Standard input"), "Standard input", options)
     else:
         with files.open_bytes(path) as file:
-            pages = _pages(file, name, options)
-    text = check_text(pages if isinstance(pages, str) else PAGE_BREAK.join(pages), name)
+            document = _of_file(file, name, options)
+    text = check_text(document.text, name)
     if not text.strip():
         raise ValueError(f"{name} is empty: it has no text.")
-    if isinstance(pages, str):
-        return Document(name, text)
-    starts = itertools.accumulate((len(page) + len(PAGE_BREAK) for page in pages[:-1]), initial=0)
-    return Document(name, text, tuple(starts))
+    return replace(document, file=name, text=text)
 
 
-def _pages(file: IO[bytes], name: str, options: ReadOptions) -> list[str] | str:
-    """The pages of a PDF, or the one text of any other document."""
+def _of_file(file: IO[bytes], name: str, options: ReadOptions) -> Document:
     start = file.read(4)
     file.seek(0)
     suffix = suffix_of(Path(name))
-    if start == files.PDF or (start and suffix == ".pdf"):
-        extras.require("documents")
-        from .formats.pdf import pdf_pages
+    try:
+        if start == files.PDF or (start and suffix == ".pdf"):
+            extras.require("documents")
+            from .formats.pdf import pdf_pages
 
-        return pdf_pages(file, name, options)
-    if start in (files.OLD_OFFICE, b"{\\rt"):
-        raise ValueError(f"{name} is encrypted, or in an old Office format; save it as .docx, with no password.")
-    if start == files.ZIP or (start and suffix == ".docx"):
-        return word_text(file, name)
-    text = files.whole_text(file, name, options)
-    if suffix in HTML_SUFFIXES or (suffix not in TEXT_SUFFIXES and HTML_START.match(text)):
-        extras.require("documents")
-        from .formats.html import html_text
+            pages = pdf_pages(file, name, options)
+            starts = itertools.accumulate((len(page) + len(PAGE_BREAK) for page in pages[:-1]), initial=0)
+            return Document(name, PAGE_BREAK.join(pages), tuple(starts))
+        if start in (files.OLD_OFFICE, b"{\\rt"):
+            raise ValueError(f"{name} is encrypted, or in an old Office format; save it as .docx, with no password.")
+        if start == files.ZIP or (start and suffix == ".docx"):
+            return Document(name, word_text(file, name), lines_are_paragraphs=True)
+        text = files.whole_text(file, name, options)
+        if suffix in HTML_SUFFIXES or (suffix not in TEXT_SUFFIXES and HTML_START.match(text)):
+            extras.require("documents")
+            from .formats.html import html_text
 
-        return html_text(text)
-    return text
+            return Document(name, html_text(text, is_xhtml=suffix == ".xhtml"), lines_are_paragraphs=True)
+        return Document(name, text)
+    except MemoryError:
+        raise ValueError(f"{name} needs more memory than is free; split it, or save it as text.") from None
+    except RecursionError:
+        raise ValueError(f"{name} is nested too deeply to be read; save it as PDF or as text.") from None
 
 
 def read_documents(paths: Iterable[PathLike], *, pair_column: str | None = None, **keywords: Any) -> Iterator[Document]:
@@ -103,6 +107,8 @@ def read_documents(paths: Iterable[PathLike], *, pair_column: str | None = None,
                 yield load_document(path, options)
         except (ValueError, OSError, ImportError) as error:
             yield Document(_printable(str(path)), error=_printable(str(error)))
+        except MemoryError:
+            yield Document(_printable(str(path)), error=_printable(f"{path} needs more memory than is free; split it."))
     options.notes.log()
 
 

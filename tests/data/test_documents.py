@@ -6,6 +6,7 @@ import os
 import sys
 import tracemalloc
 import zipfile
+from unittest.mock import Mock
 
 import pytest
 from samples import write
@@ -28,7 +29,6 @@ UNREADABLE = {
     "empty.pdf": ("", "is empty"),
     "empty.csv": ("id,text\n", "is empty"),
     "cut.pdf": ("%PDF-1.4 and no more", "damaged PDF"),
-    "nested.html": ("<div>" * 1500, "damaged"),
     "cut.docx": (b"PK\x03\x04 and no more", "damaged"),
     "old.doc": (b"\xd0\xcf\x11\xe0" + bytes(99), "old Office format"),
     "a.png": (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "binary"),
@@ -43,6 +43,14 @@ def test_an_unreadable_file_has_its_cause_and_stops_nothing(name, tmp_path):
     failed, read = read_documents(find_inputs([tmp_path]))
     assert (failed.file, failed.text, read.text) == (str(tmp_path / name), "", "Fine")
     assert cause in failed.error.replace(name, "")
+
+
+@pytest.mark.parametrize(("failure", "cause"), [(MemoryError, "more memory"), (RecursionError, "nested too deeply")])
+def test_a_reader_that_runs_out_of_room_stops_nothing(failure, cause, tmp_path, monkeypatch):
+    monkeypatch.setattr("longconvert.data.formats.html.html_text", Mock(side_effect=failure))
+    failed, read = read_documents(find_inputs([write(tmp_path, {"a.html": "<p>Big", "z.txt": "Fine"})]))
+    assert "a.html" in failed.error and cause in failed.error
+    assert read.text == "Fine"
 
 
 def test_a_table_gives_a_document_for_each_record(tmp_path):
@@ -92,7 +100,8 @@ def test_inputs_are_expanded_in_order(tmp_path, monkeypatch, caplog):
             find_inputs(["d", given])
 
 
-def test_a_huge_file_is_refused(tmp_path):
+def test_a_huge_file_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MOST_BYTES", 200_000)
     with (tmp_path / "huge.txt").open("wb") as file:
         file.truncate(5 * files.MOST_CHARACTERS)
     for read in (read_document, files.read_text):

@@ -2,18 +2,23 @@
 
 import ctypes
 import re
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import IO
 
 import pypdfium2
 from pypdfium2 import raw
 
-from ..cells import as_text
 from ..files import ReadOptions
+from . import layout
+from .pdf_drawing import Box, Drawing, activate, annotations
+from .pdf_letters import BROKEN, HIDDEN, Letters
 
-BROKEN_WORD = re.compile("\\b(\\w*)\ufffe(\\w*)")  # PDFium's mark for a hyphen at the end of a line.
-STAMP_CHARACTERS = 30  # A scan often has a page number or a stamp as text.
+WORD = re.compile(f"[\\w{BROKEN}-]+")
+BROKEN_NUMBER = re.compile(r"(?<=\d)-\n(?=[\da-z])")  # PDFium does not mark every one.
+UNKNOWN_LETTER = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffd]")
 TICKED_FIELDS = (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON)
+FAR = 10_000  # In points: further than any page reaches.
 
 
 def pdf_pages(file: IO[bytes], name: str, options: ReadOptions) -> list[str]:
@@ -24,60 +29,127 @@ def pdf_pages(file: IO[bytes], name: str, options: ReadOptions) -> list[str]:
             raise ValueError(f"{name} is encrypted; save a copy without a password.") from error
         raise ValueError(f"{name} is a damaged PDF; save it again.") from error
     pages = []
-    scanned = []
+    unreadable: dict[str, list[str]] = {}  # The pages for each cause.
     with closing(document):
+        if document.get_formtype() == raw.FORMTYPE_XFA_FULL:
+            raise ValueError(f"{name} is a dynamic XFA form, which cannot be read; print it to PDF from Adobe Reader.")
         document.init_forms()
         for number, page in enumerate(document, 1):
-            pages.append(as_text(_text_with_form_fields(page)).replace("\r\n", "\n").strip())
-            if _is_scanned(page, pages[-1]):
-                scanned.append(str(number))
-                options.notes.add("scanned_pages", f"{name}, page {number}")
-            page.close()
-    if scanned and not options.skip_scanned_pages:
+            where = f"{name}, page {number}"
+            with closing(page):
+                drawing = Drawing(page)
+                text, is_scanned = _page_text(drawing, where)
+            is_garbled = len(UNKNOWN_LETTER.findall(text)) > max(5, len(text) / 10)
+            if is_scanned or is_garbled:
+                cause = (
+                    "scanned, or a picture without text" if is_scanned else "in a font that does not name its letters"
+                )
+                unreadable.setdefault(cause, []).append(str(number))
+                options.notes.add("scanned_pages", where)
+            elif not text and drawing.has_shape.any():
+                options.notes.add("pages_with_only_a_picture", where)
+            pages.append("" if is_garbled else UNKNOWN_LETTER.sub("\ufffd", text))
+    if unreadable and not options.skip_scanned_pages:
+        causes = "; ".join(f"page {', '.join(numbers)} is {cause}" for cause, numbers in unreadable.items())
         raise ValueError(
-            f"{name}: page {', '.join(scanned)} is scanned, or a picture without text. Run OCR first, with ocrmypdf "
-            "for example, or read the other pages with --skip-scanned-pages."
+            f"{name}: {causes}. Run OCR first, with ocrmypdf for example, or read the other pages with "
+            "--skip-scanned-pages."
         )
-    everything = "\n".join(pages).lower()
-
-    def joined(word: re.Match[str]) -> str:
-        hyphenated = f"{word[1]}-{word[2]}"
-        return hyphenated if word[2].istitle() or hyphenated.lower() in everything else word[1] + word[2]
-
-    return [BROKEN_WORD.sub(joined, page) for page in pages]
+    return _with_whole_words(pages)
 
 
-def _is_scanned(page: pypdfium2.PdfPage, text: str) -> bool:
-    if not text:  # Unless it is blank.
-        return bool(page.render(scale=0.3).to_numpy().min() < 200)
-    if len(text) > STAMP_CHARACTERS:
-        return False
-    images = (image.get_bounds() for image in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
-    area = sum((right - left) * (top - bottom) for left, bottom, right, top in images)
-    return area > page.get_width() * page.get_height() / 2
+def _page_text(drawing: Drawing, where: str) -> tuple[str, bool]:
+    """A page's text with all that was added to it, and whether the page is a scan."""
+    corrections = [text for text in drawing.texts.values() if text.is_correction]
+    activate((text for text in drawing.texts.values() if not text.is_correction), True)
+    letters = Letters(drawing)
+    runs = letters.runs
+    written = [*letters.written, ""]  # The last item takes what has nothing to stand beside.
+    if corrections:
+        activate(drawing.texts.values(), False)
+        activate(corrections, True)
+        added = Letters(drawing)
+        runs = runs + added.runs
+        _insert_corrections(added, letters, written)
+    for text, box in _typed_texts(drawing.page, where):
+        written[_place_beside(letters, box)] += f" {text} "
+    # A letter beyond the first 65,536 comes as two halves.
+    text = "".join(written).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    text = layout.mark_shifts(text.replace("\r\n", "\n").replace("\r", "\n").replace(HIDDEN, " "))
+    is_scanned = drawing.is_scanned((run.text, len(run.indices)) for run in runs)
+    return layout.without_blank_lines(re.sub(" {2,}", " ", text)), is_scanned
 
 
-def _text_with_form_fields(page: pypdfium2.PdfPage) -> str:
-    """Each filled field follows the nearest word on its line, or else the nearest line."""
-    characters = page.get_textpage()
-    text = characters.get_text_range()
-    fields = []
-    for index in range(raw.FPDFPage_GetAnnotCount(page) if page.formenv else 0):
-        annotation = raw.FPDFPage_GetAnnot(page, index)
-        box = raw.FS_RECTF()
-        raw.FPDFAnnot_GetRect(annotation, box)
-        value = (ctypes.c_ushort * raw.FPDFAnnot_GetFormFieldValue(page.formenv, annotation, None, 0))()
-        size = raw.FPDFAnnot_GetFormFieldValue(page.formenv, annotation, value, len(value))
-        shown = bytes(value)[:size].decode("utf-16-le", "replace").strip("\0")
-        if raw.FPDFAnnot_GetFormFieldType(page.formenv, annotation) in TICKED_FIELDS:
-            shown = "\u2612" if raw.FPDFAnnot_IsChecked(page.formenv, annotation) else "\u2610"
-        raw.FPDFPage_CloseAnnot(annotation)
-        beside = characters.get_index(box.left, (box.top + box.bottom) / 2, 10_000, 4)
-        nearest = characters.get_index(box.left, box.top, 10_000, 10_000) if beside is None else beside
-        offset = 0 if nearest is None else len(characters.get_text_range(0, nearest + 1))
-        rest = re.split(r"\r" if beside is None else r"\s", text[offset:], maxsplit=1)[0]
-        if shown:
-            fields.append((offset + len(rest), index, shown))
-    for offset, _, shown in sorted(fields, reverse=True):
-        text = f"{text[:offset]} {shown}{text[offset:]}"
-    return text
+def _insert_corrections(added: Letters, original: Letters, written: list[str]) -> None:
+    """Each takes the place of the stretch of hidden letters that it lies on."""
+    stretch_starts = []
+    start = None
+    for index, letter in enumerate(original.written):
+        if letter.strip():
+            start = (index if start is None else start) if letter == HIDDEN else None
+        stretch_starts.append(index if start is None else start)
+    starts = [run.indices[0] for run in added.runs]
+    for run, start, end in zip(added.runs, starts, [*starts[1:], None], strict=False):
+        nearest = original.characters.get_index(run.origin[0] + run.size / 4, run.origin[1] + run.size / 4, FAR, FAR)
+        written[-1 if nearest is None else stretch_starts[nearest]] += "".join(added.written[start:end])
+
+
+def _typed_texts(page: pypdfium2.PdfPage, where: str) -> Iterator[tuple[str, Box]]:
+    """The filled fields of a form, and text that was typed on the page."""
+    for annotation, box in annotations(page):
+        kind = raw.FPDFAnnot_GetSubtype(annotation)
+        if kind == raw.FPDF_ANNOT_FREETEXT:
+            text = _string(raw.FPDFAnnot_GetStringValue, annotation, b"Contents")
+            if not text and raw.FPDFAnnot_GetObjectCount(annotation) and raw.FPDFAnnot_HasKey(annotation, b"RC"):
+                raise ValueError(f"{where} has typed-on text that cannot be read; print the file to PDF.")
+        elif kind != raw.FPDF_ANNOT_WIDGET or not page.formenv:
+            continue
+        elif raw.FPDFAnnot_GetFormFieldType(page.formenv, annotation) in TICKED_FIELDS:
+            text = layout.TICKED if raw.FPDFAnnot_IsChecked(page.formenv, annotation) else layout.UNTICKED
+        elif raw.FPDFAnnot_GetFormFieldFlags(page.formenv, annotation) & raw.FPDF_FORMFLAG_TEXT_PASSWORD:
+            continue
+        else:
+            text = _string(raw.FPDFAnnot_GetFormFieldValue, page.formenv, annotation)
+        if text:
+            yield text, box
+
+
+def _string(function: Callable[..., int], *arguments: object) -> str:
+    """From a function of PDFium that first tells the size, and then fills a buffer."""
+    size = function(*arguments, None, 0)
+    buffer = (ctypes.c_ushort * size)()
+    function(*arguments, buffer, size)
+    return bytes(buffer)[:size].decode("utf-16-le", "replace").strip("\0")
+
+
+def _place_beside(letters: Letters, box: Box) -> int:
+    """The end of the nearest word on a box's line, or else of the nearest line."""
+    left, bottom, _, top = box
+    beside = letters.characters.get_index(left, (top + bottom) / 2, FAR, 4)
+    index = letters.characters.get_index(left, top, FAR, FAR) if beside is None else beside
+    if index is None:
+        return -1
+    ends = ("\r",) if beside is None else ("\r", " ")
+    while index + 1 < len(letters.written) and letters.written[index + 1] not in ends:
+        index += 1
+    return index
+
+
+def _with_whole_words(pages: list[str]) -> list[str]:
+    """Join the words that are broken at a line's end, unless the hyphen may be their own."""
+    vocabulary = {word.lower() for page in pages for word in WORD.findall(page)}
+
+    def whole(match: re.Match[str]) -> str:
+        if BROKEN not in match[0]:
+            return match[0]
+        parts = match[0].split(BROKEN)
+        joined, hyphenated = "".join(parts), "-".join(parts)
+        if any(map(str.isdigit, joined)) or hyphenated.lower() in vocabulary:
+            return hyphenated
+        has_capital = any(part[:1].isupper() for part in parts[1:])
+        are_words = all(len(part) > 2 and part.lower() in vocabulary for part in parts)
+        is_compound = "-" in joined or has_capital or are_words
+        return hyphenated if is_compound and joined.lower() not in vocabulary else joined
+
+    pages = [BROKEN_NUMBER.sub("-", page) for page in pages]
+    return [WORD.sub(whole, page) if BROKEN in page else page for page in pages]

@@ -1,137 +1,303 @@
-"""The text of a Word file, as Word shows it. No library that was tried gives its clause numbers and symbols."""
+"""The text of a Word file, as Word shows it once its tracked changes are accepted."""
 
+import email
+import email.policy
+import io
+import posixpath
 import re
 import string
 import zipfile
-from typing import IO
+from collections.abc import Iterable
+from typing import IO, NamedTuple
+from urllib.parse import unquote
 from xml.etree.ElementTree import Element, fromstring
 
-from ..files import check_inflated_size
+from ...common import extras
+from .. import files
+from . import layout, word_equations, word_styles
+from .word_styles import Numbering, Settings, Styles, is_on, value
 
-PARTS = ("header", "document", "footnotes", "endnotes", "footer")
 # Settings, tracked deletions, and the second copies of text boxes and of moved text.
-UNSEEN = ("pPr", "del", "moveFrom", "Fallback")
+UNSEEN = ("pPr", "rPr", "tblPr", "trPr", "tcPr", "sdtPr", "sectPr", "del", "moveFrom", "Fallback")
 CHARACTERS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
-BEFORE = {"txbxContent": "\n", "den": "/", "sup": "^", "sub": "_", "rad": "√"}  # Text boxes, and parts of equations.
-TERMS = ("num", "den", "sup", "rad")  # In one line, a sum in these needs brackets.
 SYMBOL_FONT = str.maketrans(
     string.ascii_uppercase + string.ascii_lowercase + "\xa3\xa5\xae\xb3\xb4\xb7\xb8\xb9\xbb\xd2\xd3\xd4",
     "ΑΒΧΔΕΦΓΗΙϑΚΛΜΝΟΠΘΡΣΤΥςΩΞΨΖαβχδεφγηιϕκλµνοπθρστυϖωξψζ≤∞→≥×•÷≠≈®©™",  # noqa: RUF001
 )
-WINGDINGS = {0x6F: "☐", 0xA8: "☐", 0x78: "☒", 0xFD: "☒", 0xFE: "☑", 0xFB: "✗", 0xFC: "✓", 0xE0: "→"}
-OFF = ("0", "false", "off")
+WINGDINGS = {0x20: " ", 0x6F: "☐", 0xA8: "☐", 0x78: "☒", 0xFD: "☒", 0xFE: "☑", 0xFB: "✗", 0xFC: "✓", 0xE0: "→"}
+# Word draws these fields anew each time, and stores no result.
+DRAWN_FIELD = re.compile(r"\s*(EQ(?=\s+\\)|SYMBOL(?=\s+\d)|AUTONUM\w*|LISTNUM)\b")
+NOTE_STYLES = {"footnote": "decimal", "endnote": "lowerRoman"}
 
 
 def word_text(file: IO[bytes], name: str) -> str:
-    """A line for each paragraph: each distinct page header, the body, the notes, and each distinct footer."""
-    check_inflated_size(file, name)
-    archive = zipfile.ZipFile(file)
-
-    def parts(kind: str) -> list[Element]:
-        members = [member for member in archive.namelist() if re.fullmatch(rf"word/{kind}\d*\.xml", member)]
-        return [_without_namespaces(fromstring(archive.read(member))) for member in sorted(members)]
-
-    if not parts("document"):
-        raise ValueError(f"{name} is an archive, or not a Word document; unpack it, or save it as .docx or PDF.")
-    definitions = Element("definitions")
-    definitions.extend(parts("styles") + parts("numbering"))
-    reader = _Reader(definitions)
-    texts = dict.fromkeys(reader.text(part) for kind in PARTS for part in parts(kind))
-    return "\n".join(filter(str.strip, "".join(texts).split("\n")))
+    """A line for each paragraph or row: each distinct page header, the body, the notes, and each distinct footer."""
+    files.check_inflated_size(file, name)
+    return layout.without_blank_lines(_Reader(zipfile.ZipFile(file), name).whole())
 
 
-def _without_namespaces(root: Element) -> Element:
-    """Strict and transitional OOXML differ only in them."""
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2]
-        element.attrib = {name.rpartition("}")[2]: value for name, value in element.items()}
-    return root
+class _Place(NamedTuple):
+    """What an element takes from those around it."""
 
-
-def _value(element: Element | None, path: str, default: str = "", attribute: str = "val") -> str:
-    found = None if element is None else element.find(path)
-    return default if found is None else found.get(attribute, "true")
+    part: str  # The member of the archive that it is in.
+    background: str  # Empty if the colour is not known.
+    run: Settings
+    inserts: list[str]  # The text boxes, charts and diagrams of its paragraph, which follow the paragraph.
+    note_mark: str = ""
 
 
 class _Reader:
-    """Walks a document in order, and counts its numbered paragraphs."""
+    def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
+        self.archive = archive
+        self.name = name
+        self.members = {member.lower(): member for member in archive.namelist()}
+        self.styles = Styles(self._root("word/styles.xml"))
+        self.numbering = Numbering(self._root("word/numbering.xml"))
+        self.settings = self._root("word/settings.xml")
+        self.links: dict[str, dict[str | None, str]] = {}
+        self.note_marks: dict[str, dict[str | None, str]] = {kind: {} for kind in NOTE_STYLES}
+        self.note_formats: dict[str, tuple[int, str]] = {}
 
-    def __init__(self, definitions: Element) -> None:
-        self.styles = {style.get("styleId"): style for style in definitions.iter("style")}
-        self.lists = {item.get("numId"): item for item in definitions.iter("num")}
-        schemes = list(definitions.iter("abstractNum"))
-        of_list_style = {_value(scheme, "styleLink"): scheme for scheme in schemes if _value(scheme, "styleLink")}
-        self.schemes = {
-            scheme.get("abstractNumId"): of_list_style.get(_value(scheme, "numStyleLink"), scheme) for scheme in schemes
-        }
-        self.counts: dict[Element, dict[int, int]] = {}  # For each numbering scheme, the current number at each level.
-        self.restarted: set[tuple[Element, int]] = set()
+    def whole(self) -> str:
+        main = min((member for member in self.members if re.fullmatch(r"word/document\d*\.xml", member)), default="")
+        if not main:
+            raise ValueError(
+                f"{self.name} is an archive, or not a Word document; unpack it, or save it as .docx or PDF."
+            )
+        document = self._root(main)
+        replaced = set(document.iterfind(".//sectPrChange/sectPr"))
+        sections = [section for section in document.iter("sectPr") if section not in replaced]
+        for kind, style in NOTE_STYLES.items():
+            start = "1"
+            for source in (self.settings, *sections[:1]):
+                start = value(source, f"{kind}Pr/numStart", start)
+                style = value(source, f"{kind}Pr/numFmt", style)
+            self.note_formats[kind] = (int(start), style)
+        headers, footers = (self._shown_margins(sections, kind, main) for kind in ("header", "footer"))
+        roots = [document, *headers.values(), *footers.values()]
+        has_backdrop = any(element.tag in ("anchor", "pict", "background") for root in roots for element in root.iter())
+        page = _Place(main, "" if has_backdrop else "FFFFFF", {}, [])
 
-    def text(self, element: Element) -> str:
-        if element.tag in UNSEEN or (
-            element.tag == "r" and (self._setting(element, "rPr", "vanish") or "0") not in OFF
-        ):
+        body = self.text(document, page)
+        notes = []
+        for kind, marks in self.note_marks.items():
+            part = f"word/{kind}s.xml"
+            by_id = {note.get("id"): note for note in self._root(part)}
+            for key in [key for key in marks if key in by_id]:
+                notes.append(self.text(by_id[key], page._replace(part=part, note_mark=marks[key])))
+        top, bottom = (
+            dict.fromkeys(self.text(root, page._replace(part=part)) for part, root in margins.items())
+            for margins in (headers, footers)
+        )
+        return "\n".join([*top, body, *notes, *bottom, *page.inserts])
+
+    def _root(self, part: str) -> Element:
+        """A part without its namespaces, in which alone strict and transitional OOXML differ; empty if it is absent."""
+        root = fromstring(self.archive.read(self.members[part])) if part in self.members else Element("absent")
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2]
+            element.attrib = {name.rpartition("}")[2]: text for name, text in element.items()}
+        return root
+
+    def _linked(self, part: str, key: str | None, what: str) -> str:
+        """The part to which another refers by `key`."""
+        folder, file = posixpath.split(part)
+        if part not in self.links:
+            links = self._root(f"{folder}/_rels/{file}.rels")
+            self.links[part] = {link.get("Id"): unquote(link.get("Target", "")).lower() for link in links}
+        target = posixpath.normpath(posixpath.join(folder, self.links[part].get(key, ""))).lstrip("/")
+        if target not in self.members:
+            raise self._unreadable(f"{what} that is stored outside the file")
+        return target
+
+    def _unreadable(self, what: str) -> ValueError:
+        return ValueError(f"{self.name} has {what}, which cannot be read; save the document as PDF.")
+
+    def _shown_margins(self, sections: list[Element], kind: str, main: str) -> dict[str, Element]:
+        """The headers or footers that are switched on. A section takes those that it lacks from the one before."""
+        has_even = is_on(self.settings.find("evenAndOddHeaders"))
+        keys: dict[str, str | None] = {}
+        shown = []
+        for section in sections:
+            keys |= {item.get("type", "default"): item.get("id") for item in section.findall(f"{kind}Reference")}
+            switches = {"first": is_on(section.find("titlePg")), "default": True, "even": has_even}
+            shown += [
+                self._linked(main, keys[page], f"a {kind}") for page in switches if switches[page] and page in keys
+            ]
+        return {part: self._root(part) for part in dict.fromkeys(shown)}
+
+    def text(self, element: Element, place: _Place) -> str:
+        match element.tag:
+            case "t":
+                return _in_font(element.text or "", value(place.run.get("rFonts"), attribute="ascii"))
+            case "r":
+                return self._run(element, place)
+            case "tr":
+                return self._row(element, place)
+            case tag if tag in UNSEEN:
+                return ""
+            case tag if tag in CHARACTERS:
+                return CHARACTERS[tag]
+            case tag if tag in word_equations.STRUCTURES and len(element):
+                return word_equations.structure_text(element, lambda inner: self.text(inner, place))
+            case "oMath":
+                return word_equations.GAP + self._children(element, place) + word_equations.GAP
+            case "sym":
+                return _in_font(chr(int(element.get("char", "20"), 16)), element.get("font", ""))
+            case "ruby":
+                base, reading = (self._children(element.findall(tag), place) for tag in ("rubyBase", "rt"))
+                return f"{base}({reading})"
+            case "ffData":
+                return _form_field(element)
+            case "footnoteReference" | "endnoteReference":
+                return self._note_mark(element)
+            case "footnoteRef" | "endnoteRef":
+                return place.note_mark
+            case "AlternateContent":  # Its first form that has text.
+                for form in element:
+                    inserts = len(place.inserts)
+                    if (text := self._children(form, place)) or any(place.inserts[inserts:]):
+                        return text
+                return ""
+            case "anchor" | "inline" if value(element, "docPr", attribute="hidden") in ("1", "true"):
+                return ""
+            case "txbxContent" | "textpath" | "relIds" | "chart":
+                place.inserts.append(self._insert(element, place._replace(background="", run={})))
+                return ""
+            case "altChunk":
+                return self._inserted_file(self._linked(place.part, element.get("id"), "an inserted file")) + "\n"
+            case "instrText" | "fldSimple" if field := DRAWN_FIELD.match(element.get("instr") or element.text or ""):
+                if not len(element):
+                    raise self._unreadable(f"a field of the kind {field[1]}")
+            case "OLEObject" if element.get("DrawAspect") != "Icon":
+                raise self._unreadable(f"an embedded object ({element.get('ProgID', 'OLE')})")
+            case "control" | "subDoc":
+                raise self._unreadable("an ActiveX control" if element.tag == "control" else "a subdocument")
+        return self._children(element, place)
+
+    def _children(self, elements: Iterable[Element], place: _Place) -> str:
+        pieces = []
+        joined: list[str] = []  # Paragraphs whose marks were deleted, which run on into the next.
+        for element in elements:
+            if element.tag == "p":
+                pieces.append(self._paragraph(element, place, joined))
+            elif text := self.text(element, place):
+                pieces.append(_line(joined) + text if joined else text)
+                joined.clear()
+        return "".join(pieces) + (_line(joined) if joined else "")
+
+    def _paragraph(self, paragraph: Element, place: _Place, joined: list[str]) -> str:
+        settings, run = self.styles.of_paragraph(paragraph)
+        background = word_styles.fill_of(settings.get("shd"), place.background)
+        properties = paragraph.find("pPr")
+        mark = run if properties is None else self.styles.of_run(properties, run)
+        inside = place._replace(run=run, background=background, inserts=[])
+        joined.append(self._children(paragraph, inside))
+        if "del" in mark or "moveFrom" in mark:
+            place.inserts.extend(inside.inserts)
             return ""
-        if element.tag == "t":
-            return element.text or ""
-        if element.tag == "sym":
-            code = int(element.get("char", "20"), 16) % 0xF000
-            return WINGDINGS.get(code, "•") if "dings" in element.get("font", "") else chr(code).translate(SYMBOL_FONT)
-        text = CHARACTERS.get(element.tag) or "".join(map(self.text, element))
-        if element.tag == "r" and _value(element, "rPr/rFonts", attribute="ascii") == "Symbol":
-            return "".join(chr(ord(character) % 0xF000) for character in text).translate(SYMBOL_FONT)
-        if element.tag == "p":
-            is_gone = not text and any(element.find(f"pPr/rPr/{mark}") is not None for mark in ("del", "vanish"))
-            return "" if is_gone else f"{self._number(element)}{text}\n"
-        if element.tag == "d" or (element.tag in TERMS and re.search(r"\w\s*[-+\u2212]", text)):
-            text = f"({text})"
-        return text and BEFORE.get(element.tag, "") + text
+        text = _line(joined)
+        joined.clear()
+        is_blank = not text.strip()
+        number = "" if is_blank and is_on(mark.get("vanish")) else self.numbering.next(settings)
+        if is_blank and word_styles.is_struck_out(mark):  # It is counted, and its number is struck out with it.
+            number = ""
+        return number + text + "".join(f"{insert}\n" for insert in inside.inserts)
 
-    def _setting(self, element: Element, group: str, path: str) -> str:
-        """A setting of a paragraph or a run, or else of its style or of one that the style is based on."""
-        value = _value(element, f"{group}/{path}")
-        style = self.styles.get(_value(element, f"{group}/{group[0]}Style"))
-        for _ in self.styles:  # No chain is longer, unless it is a circle.
-            if value or style is None:
-                break
-            value = _value(style, f"{group}/{path}")
-            style = self.styles.get(_value(style, "basedOn"))
-        return value
-
-    def _number(self, paragraph: Element) -> str:
-        """A paragraph's automatic number or bullet, with a space after it."""
-        numbered = self.lists.get(self._setting(paragraph, "pPr", "numPr/numId"))
-        scheme = self.schemes.get(_value(numbered, "abstractNumId"))
-        if numbered is None or scheme is None:
+    def _run(self, run: Element, place: _Place) -> str:
+        settings = self.styles.of_run(run, place.run)
+        if not word_styles.is_legible(settings, place.background):
             return ""
-        definitions = [*scheme.iter("lvl"), *numbered.iter("lvl")]
-        levels = {int(level.get("ilvl", 0)): level for level in definitions}
-        depth = int(self._setting(paragraph, "pPr", "numPr/ilvl") or 0)
-        counts = {level: int(_value(levels[level], "start", "0")) for level in levels if level <= depth}
-        earlier = self.counts.get(scheme, {})
-        counts |= {level: count + (level == depth) for level, count in earlier.items() if level <= depth}
-        restart = _value(numbered, f"lvlOverride[@ilvl='{depth}']/startOverride")
-        if restart and (numbered, depth) not in self.restarted:
-            self.restarted.add((numbered, depth))
-            counts[depth] = int(restart)
-        self.counts[scheme] = counts
+        text = self._children(run, place._replace(run=settings))
+        return layout.shifted(text, word_styles.shift_of(settings)) if text.strip() else text
 
-        if _value(levels.get(depth), "numFmt") == "bullet":
-            return "• "
-        number = _value(levels.get(depth), "lvlText")
-        is_legal = _value(levels.get(depth), "isLgl", "0") not in OFF
-        for level, count in counts.items():
-            style = "decimal" if is_legal else _value(levels.get(level), "numFmt")
-            number = number.replace(f"%{level + 1}", _formatted(count, style))
-        return number and f"{number} "
+    def _row(self, row: Element, place: _Place) -> str:
+        if row.find("trPr/del") is not None:
+            return ""
+        cells = []
+        skipped = int(value(row, "trPr/gridBefore", "0"))
+        for cell in _cells(row):
+            if cell.find("tcPr/cellDel") is None:
+                cells += [""] * min(skipped, layout.MOST_COLUMNS - len(cells))
+                is_merged = any(merge.get("val") != "restart" for merge in cell.iterfind("tcPr/vMerge"))
+                background = word_styles.fill_of(cell.find("tcPr/shd"), "")  # The table's style may paint it.
+                cells.append("" if is_merged else self._children(cell, place._replace(background=background)))
+                skipped = int(value(cell, "tcPr/gridSpan", "1")) - 1
+        holds_table = row.find("tc/tbl") is not None
+        return ("\n".join(cells) if holds_table else layout.table_row(cells)) + "\n"
+
+    def _note_mark(self, reference: Element) -> str:
+        """The mark in brackets. Only the notes that were met here are read."""
+        kind = reference.tag.removesuffix("Reference")
+        marks = self.note_marks[kind]
+        start, style = self.note_formats[kind]
+        if reference.get("customMarkFollows") in ("1", "true", "on"):  # The mark is typed, and is not counted.
+            self.note_formats[kind] = (start - 1, style)
+            return marks.setdefault(reference.get("id"), "")
+        return marks.setdefault(reference.get("id"), f"[{layout.numeral(start + len(marks), style)}]")
+
+    def _insert(self, element: Element, place: _Place) -> str:
+        """A text box, WordArt, SmartArt, or a chart's titles and a row for each of its points."""
+        if element.tag in ("txbxContent", "textpath"):
+            return element.get("string") or self._children(element, place)
+        root = self._root(self._linked(place.part, element.get("dm") or element.get("id"), "a diagram or a chart"))
+        lines = [self._children(root.iter("p"), place)]
+        for series in root.iter("ser"):
+            lines.append(series.findtext("tx//v", ""))
+            labels, values = (
+                {point.get("idx"): point.findtext("v", "") for tag in tags for point in series.iterfind(f"{tag}//pt")}
+                for tags in (("cat", "xVal"), ("val", "yVal"))
+            )
+            lines += [f"{labels.get(index, '')}\t{number}" for index, number in values.items()]
+        return "\n".join(lines)
+
+    def _inserted_file(self, part: str) -> str:
+        """A file that Word merges into the document when it opens it."""
+        content = self.archive.read(self.members[part])
+        name = f"{self.name} ({part})"
+        if content.startswith(files.ZIP):
+            return word_text(io.BytesIO(content), name)
+        if content.lstrip().startswith(b"{\\rt") or part.endswith(".xml"):
+            raise self._unreadable(f"an inserted file ({part})")
+        if part.endswith((".mht", ".mhtml")):
+            message = email.message_from_bytes(content, policy=email.policy.default).get_body(("html",))
+            if message is None:
+                raise self._unreadable(f"an inserted file ({part})")
+            text = message.get_content()
+        else:
+            text = files.whole_text(io.BytesIO(content), name, files.ReadOptions()) if content.strip() else ""
+        if part.endswith(".txt"):
+            return text.replace("\r\n", "\n")
+        extras.require("documents")
+        from .html import html_text
+
+        return html_text(text, is_xhtml=part.endswith(".xhtml"))
 
 
-def _formatted(count: int, style: str) -> str:
-    if style.endswith("Letter"):
-        text = string.ascii_lowercase[(count - 1) % 26] * ((count + 25) // 26)
-    elif style.endswith("Roman"):
-        ones = ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")
-        text = "c" * (count // 100) + ones[count // 10 % 10].translate(str.maketrans("ivx", "xlc")) + ones[count % 10]
-    else:
-        text = {"none": "", "decimalZero": f"{count:02}"}.get(style, str(count))
-    return text.upper() if style.startswith("upper") else text
+def _line(pieces: list[str]) -> str:
+    return layout.mark_shifts(word_equations.close_gaps("".join(pieces))) + "\n"
+
+
+def _cells(element: Element) -> Iterable[Element]:
+    """The cells of a row, also those inside content controls."""
+    for child in element:
+        yield from [child] if child.tag == "tc" else _cells(child)
+
+
+def _in_font(text: str, font: str) -> str:
+    """Symbol and Wingdings draw other characters than those stored."""
+    if font == "Symbol":
+        return "".join(chr(ord(character) % 0xF000) for character in text).translate(SYMBOL_FONT)
+    if "dings" in font:
+        return "".join(WINGDINGS.get(ord(character) % 0xF000, "•") for character in text)
+    return text
+
+
+def _form_field(field: Element) -> str:
+    """A tick box or a drop-down list of the older kind. A text field's content is in the runs that follow."""
+    if (box := field.find("checkBox")) is not None:
+        states = [*box.findall("checked"), *box.findall("default"), None]
+        return layout.TICKED if is_on(states[0]) else layout.UNTICKED
+    entries = [entry.get("val", "") for entry in field.iterfind("ddList/listEntry")]
+    chosen = int(value(field, "ddList/result") or value(field, "ddList/default", "0"))
+    return "".join(f"{word_equations.GAP}{entry}{word_equations.GAP}" for entry in entries[chosen : chosen + 1])
