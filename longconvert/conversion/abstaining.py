@@ -6,9 +6,9 @@ unanswerable questions here are all about the text.
 
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
-from ..families.table import family_of, is_converted
+from ..families.table import family_of
 from ..modeling.answering.decoding import AnswerDecoder
-from ..modeling.answering.finder import AnswerFinder
+from ..modeling.answering.finder import AnswerFinder, saved_facts
 from ..modeling.windowing.windows import Windower
 from .defaults import head_of
 
@@ -39,8 +39,8 @@ FEWEST_ABSTAINED = 5
 
 
 def should_try_abstaining(config: PreTrainedConfig, tokenizer: PreTrainedTokenizerBase | None) -> bool:
-    """Whether a source is a QA model that can be asked. A converted one has saved what it knows."""
-    if head_of(config).auto_name != "AutoModelForQuestionAnswering" or is_converted(config.model_type):
+    """Whether a source is a QA model that can be asked. One that we converted or tuned may have saved what it knows."""
+    if head_of(config).auto_name != "AutoModelForQuestionAnswering" or saved_facts(config):
         return False
     is_long_enough = family_of(config.model_type).length_of(config) >= INPUT_TOKENS
     return is_long_enough and tokenizer is not None and tokenizer.is_fast

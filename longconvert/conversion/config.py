@@ -22,7 +22,8 @@ def long_config(
     for name in ("model_type", "_name_or_path", "transformers_weights", "output_attentions", *PORTED_NAMES):
         values.pop(name, None)
 
-    saved = values.get("longconvert", {}) | settings.to_dict()
+    decoding = values.pop("longconvert_decoding", {})  # What training recorded in an unconverted model.
+    saved = values.get("longconvert", decoding) | settings.to_dict()
     saved.pop("calibration", None)  # An earlier release's record of how it chose the settings that are replaced here.
     saved["source_length"] = source_length_of(config)
     separator_id = family.separator_id(config, tokenizer)
@@ -35,7 +36,7 @@ def long_config(
     # Rereading helps a head that has seen only short inputs, if it reads a passage as its source does.
     passages = head_of(config).reread
     is_short_encoder = family.kind is Kind.ENCODER and not previous_settings(config)
-    if passages and is_short_encoder and settings.dense_up_to >= REREAD_TOKENS:
+    if passages and is_short_encoder and not decoding and settings.dense_up_to >= REREAD_TOKENS:
         saved["reread"] = passages
 
     values["longconvert"] = saved

@@ -18,7 +18,7 @@ from ..conversion.weights import for_saving, match_global_projections
 from ..families.family import StockLayout
 from ..families.table import family_of
 from ..modeling.attention.masks import skipping_late_positions
-from ..modeling.settings import Settings
+from ..modeling.settings import DECODING_FACTS, Settings
 from .stock_checks import USE_ONNX, check_stock_export, refuse_blind_heads
 from .stock_classes import StockLongformer, stock_class_for
 
@@ -97,6 +97,11 @@ def _stock_config(target: StockLongformer, layout: StockLayout) -> PreTrainedCon
     values["bos_token_id"] = saved.get("bos_token_id")
     values["eos_token_id"] = saved.get("eos_token_id")
     values["pad_token_id"] = target.config.pad_token_id or 0
+    facts = target.config.longconvert
+    if facts.keys() & DECODING_FACTS:
+        values["longconvert_decoding"] = {
+            name: facts[name] for name in facts.keys() & {*DECODING_FACTS, "knows_no_answer"}
+        }
     return config_class(**values | target.config_values())
 
 

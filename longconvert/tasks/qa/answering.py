@@ -12,7 +12,7 @@ from ...checkpoints.checkpoint import window_length
 from ...conversion.abstaining import can_abstain, should_try_abstaining
 from ...families.table import find_family
 from ...modeling.answering.decoding import MAX_ANSWER_TOKENS, AnswerDecoder, Decoded, WindowLogits
-from ...modeling.answering.finder import AnswerFinder, saved_decoder, saved_facts
+from ...modeling.answering.finder import AnswerFinder, saved_decoder
 from ...modeling.windowing.tokens import Tokens
 from ...modeling.windowing.windows import Window, Windower
 from ..answers.records import Answer, as_answer
@@ -115,8 +115,11 @@ def decoder_of(
     An unconverted model that records nothing is tried once for whether it can abstain, as conversion would try it.
     """
     config = model.config
-    is_unknown = allow_no_answer is None and not saved_facts(config)
-    if is_unknown and find_family(config.model_type) is not None and should_try_abstaining(config, tokenizer):
+    if (
+        allow_no_answer is None
+        and find_family(config.model_type) is not None
+        and should_try_abstaining(config, tokenizer)
+    ):
         if model not in _abstaining_sources:
             _abstaining_sources[model] = can_abstain(model, tokenizer)
         allow_no_answer = _abstaining_sources[model]
