@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-CONFIGS = ("config.json", "generation_config.json")
+DATA_DIGESTS = "trained_on.digests.json"  # By which `evaluate` knows the data that the model was trained on.
+CONFIGS = ("config.json", "generation_config.json", DATA_DIGESTS)
 WEIGHTS = (
     "model.safetensors",
     "model.safetensors.index.json",

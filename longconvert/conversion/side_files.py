@@ -6,7 +6,7 @@ from pathlib import Path
 from transformers import GenerationConfig, PreTrainedTokenizerBase
 
 from ..checkpoints.checkpoint import LICENCE_FILES, TRAINED_ON_FILE, Checkpoint, read_json, write_json
-from ..common.model_files import code_files
+from ..common.model_files import DATA_DIGESTS, code_files
 from ..families.table import is_converted
 
 MODEL_CONFIG = "config_sentence_transformers.json"
@@ -54,7 +54,7 @@ def copy_custom_code(source: Checkpoint, folder: Path) -> None:
 
 def carry_over(source: Checkpoint, folder: Path, with_modules: bool = True, length: int | None = None) -> None:
     """Copy what a folder lacks of the source's side files. What training wrote there stays."""
-    patterns = ["generation_config.json", TRAINED_ON_FILE, *LICENCE_FILES]
+    patterns = ["generation_config.json", TRAINED_ON_FILE, DATA_DIGESTS, *LICENCE_FILES]
     if with_modules:
         patterns.append("modules.json")
     for pattern in patterns:

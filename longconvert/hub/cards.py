@@ -86,11 +86,11 @@ def write_export_card(folder: Path, name: str, source: Checkpoint, report: dict[
     card.save(folder / "README.md")
 
 
-def card_for_hub(folder: Path, repo_id: str) -> ModelCard:
+def card_for_hub(folder: Path, repo_id: str, revision: str | None = None) -> ModelCard:
     """The folder's card, with a snippet that loads the repository. One that a trainer wrote gains our sections."""
     card = read_card(folder) if "README.md" in model_files(folder) else None
     if card is not None and has_section(card.text, "usage"):
-        _describe_model(card, folder, repo_id)
+        _describe_model(card, folder, repo_id, revision)
         return card
     if card is not None and _quotes_training_data(card):
         card = None
@@ -102,7 +102,7 @@ def card_for_hub(folder: Path, repo_id: str) -> ModelCard:
         card.data[field] = card.data.get(field) or value
     written = TRAINER_FILLER.sub("", card.text).strip()
     card.text = ""
-    _describe_model(card, folder, repo_id)
+    _describe_model(card, folder, repo_id, revision)
     card.text += f"\n{written}\n"
     return card
 
@@ -138,7 +138,7 @@ def _derived_card(source: Checkpoint) -> ModelCard:
     return card
 
 
-def _describe_model(card: ModelCard, folder: Path, name: str) -> None:
+def _describe_model(card: ModelCard, folder: Path, name: str, revision: str | None = None) -> None:
     """Renew what follows from the checkpoint itself: metadata, settings, limits and the snippet."""
     checkpoint = Checkpoint(folder)
     config = checkpoint.config
@@ -155,6 +155,7 @@ def _describe_model(card: ModelCard, folder: Path, name: str) -> None:
     data.tags = list(dict.fromkeys([*(data.tags or []), *tags]))
     facts = {
         "name": name,
+        "revision": None if revision == "main" else revision,
         "base_model": data.base_model,
         "architecture": (config.architectures or [""])[0],
         "auto_name": spec.auto_name,

@@ -66,7 +66,7 @@ def push(
     check_complete(checkpoint)
 
     folder = checkpoint.folder
-    card = card_for_hub(folder, repo_id)
+    card = card_for_hub(folder, repo_id, revision)
     sizes = {name: (folder / name).stat().st_size for name in _files_to_upload(checkpoint)}
     sizes["README.md"] = len(str(card).encode())
     left_out = [name for name in other_files(Path(model).expanduser()) if name not in sizes]
@@ -80,7 +80,7 @@ def push(
         if not (overwrite or create_pr):
             config = read_json(folder / "config.json")
             _check_same_model(repository, config, card.data.get("base_model"), is_onnx(sizes))
-        card = keep_hub_edits(card_for_hub(folder, repository.repo_id), repository.card)
+        card = keep_hub_edits(card_for_hub(folder, repository.repo_id, revision), repository.card)
         report.removed = repository.outdated_by(folder, sizes)
 
         operations: list[Any] = [CommitOperationAdd("README.md", str(card).encode())]

@@ -18,11 +18,12 @@ from .metadata import read_card
 SMALL_FILES = ("config.json", "tokenizer_config.json", "modules.json", "README.md", "*.py")
 # A model that has been trained further keeps these parts of its config. Families differ in their names for sizes.
 IDENTIFYING = (
-    *("model_type", "architectures", "id2label"),
+    *("model_type", "architectures"),
     *("hidden_size", "dim", "d_model", "n_embd"),
     *("num_hidden_layers", "n_layers", "n_layer", "num_layers", "encoder_layers"),
 )
 IDENTIFYING_SETTINGS = ("attention", "max_length")
+DEFAULT_LABELS = {"0": "LABEL_0", "1": "LABEL_1"}  # A config leaves these out.
 
 
 @dataclass
@@ -45,7 +46,9 @@ class Repository:
         earlier_base_model = self.card.data.get("base_model") if self.card else None
         if base_model and earlier_base_model and base_model not in (earlier_base_model, self.repo_id):
             return True
-        return as_onnx != is_onnx(self.model_files) or _identity(config) != _identity(self.config)
+        if as_onnx != is_onnx(self.model_files):
+            return True
+        return _identity(config) != _identity(self.config) or _has_other_labels(config, self.config)
 
     def outdated_by(self, folder: Path, names: Collection[str]) -> list[str]:
         """The files of its model that must go when these files of `folder` arrive."""
@@ -102,4 +105,12 @@ def is_onnx(names: Collection[str]) -> bool:
 
 def _identity(config: dict[str, Any]) -> list[Any]:
     settings = config.get("longconvert", {})
-    return [config.get(name) for name in IDENTIFYING] + [settings.get(name) for name in IDENTIFYING_SETTINGS]
+    return [*map(config.get, IDENTIFYING), *map(settings.get, IDENTIFYING_SETTINGS)]
+
+
+def _has_other_labels(config: dict[str, Any], earlier: dict[str, Any]) -> bool:
+    """Only a classifier's labels mean something, and Transformers' `LABEL_0` may be given a name."""
+    if not any("Classification" in name for name in config.get("architectures") or []):
+        return False
+    labels, earlier_labels = (item.get("id2label") or DEFAULT_LABELS for item in (config, earlier))
+    return earlier_labels not in (labels, {index: f"LABEL_{index}" for index in labels})

@@ -17,7 +17,7 @@ from ..tasks.core.predicting import predictor_of
 from ..tasks.core.reader import evaluation_splits, reader_of
 from ..tasks.core.scoring import scorer_of, timed_outcomes
 from ..tasks.core.task import Task, Windowing
-from ..tasks.core.trained_on import read_record, without_trained
+from ..tasks.core.trained_on import TrainedOn, read_record, without_trained
 from ..tasks.table import task_named
 from .formats import format_for
 from .loading import load_model
@@ -86,17 +86,17 @@ def _examples_to_score(task: Task, source: Any, options: EvaluateOptions) -> tup
     reader = reader_of(task)
     splits, split = evaluation_splits(source, options.split, task.options.subset)
     include_trained = options.include_trained or options.split == "train"
-    record = set()
+    record = TrainedOn()
     if not include_trained:
         record = read_record(task.checkpoint.folder)
         if options.baseline is not None:  # It must not have the advantage either.
             record |= read_record(Checkpoint(options.baseline).folder)
-    if split == "train" and not (include_trained or record):
+    data, left_out = without_trained(task, reader.read(source, splits), record)
+    if split == "train" and not (include_trained or left_out or record.checksums):
         raise ValueError(
             f"The data has only a train split, and nothing says which of it {task.checkpoint.name} was trained on. "
             "To score it all the same, pass --split train."
         )
-    data, left_out = without_trained(task, reader.read(source, splits), record)
     if reader.count(data) == 0:
         raise ValueError(
             f"{task.checkpoint.name} was trained on every document of this data, so its score would say nothing about "

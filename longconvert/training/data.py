@@ -7,7 +7,7 @@ from typing import Any
 from ..data.records import Source, label
 from ..data.splits import choose_split
 from ..tasks.core.reader import TaskData, evaluation_splits, reader_of
-from ..tasks.core.trained_on import read_record, record_after, without_trained
+from ..tasks.core.trained_on import TrainedOn, read_record, record_after, without_trained
 from .plan import Plan
 
 logger = logging.getLogger("longconvert")
@@ -18,7 +18,7 @@ class TrainingData:
     name: str
     training: TaskData
     notes: dict[str, Any]  # On what the reader left out or mended.
-    trained_on: set[str]  # The checksums of all that the model will have been trained on, in any run.
+    trained_on: TrainedOn  # All that the model will have been trained on, in any run.
     held_out: TaskData | None
     held_out_name: str | None
 
@@ -45,7 +45,7 @@ def read_training_data(plan: Plan, source: Source) -> TrainingData:
             name = f"held-out part of {label(source)}"
             is_own_part = True
 
-    trained_on = record_after(plan.task, training)
+    trained_on = record_after(plan.task, everything, training)
     if held_out is None:
         if is_own_part:
             logger.warning("There is too little data to hold any out; training without evaluation.")

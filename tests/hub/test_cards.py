@@ -45,7 +45,7 @@ def test_convert_train_push_and_load_by_id(hub, python, tmp_path, capfd):
 
     files = hub.repos["me/by-push"]
     assert (tuned / "checkpoint-1/optimizer.pt").exists()
-    assert not [name for name in files if re.search("checkpoint|optimizer|train|curve", name)]
+    assert not [name for name in files if re.search("checkpoint|optimizer|train(?!ed_on.digests)|curve", name)]
     assert not any(str(tmp_path).encode() in content for content in files.values())
     card = ModelCard(files["README.md"].decode())
     assert (card.data.base_model, card.data.license, card.data.language) == ("me/source", "mit", ["de"])

@@ -6,6 +6,7 @@ import shutil
 import pytest
 import tiny
 import transformers
+from examples import QUICK
 from huggingface_hub import ModelCard
 from stand_in_hub import TOKEN
 
@@ -92,9 +93,29 @@ def test_another_model_needs_overwrite(hub, qa_model, model, cli):
     report = cli("push", model, "me/model", "--overwrite", "--json").json
     assert set(hub.repos["me/model"]) == {*report["files"], "figure.png"}
 
+
+def test_a_classifiers_labels_may_be_named_and_not_changed(hub, tmp_path):
+    model = tiny.checkpoint(tmp_path, "bert", "SequenceClassification")
+    longconvert.push(model, "me/model")
     tiny.edit_config(model, id2label={"0": "spam", "1": "ham"})
+    longconvert.push(model, "me/model")
+    tiny.edit_config(model, id2label={"0": "ham", "1": "spam"})
     with pytest.raises(FileExistsError, match="another model"):
         longconvert.push(model, "me/model")
+
+
+def test_the_snippet_loads_the_branch_that_was_pushed(hub, qa_model, mlm_model):
+    for model, revision, loads in ((qa_model, "v2", 1), (mlm_model, "it's-new", 2), (mlm_model, "main", 0)):
+        longconvert.push(model, "me/model", revision=revision, overwrite=True)
+        text = card_on(hub).text
+        assert text.count(f", revision={revision!r})") == text.count("revision=") == loads
+
+
+def test_a_conversion_that_was_trained_is_the_same_model(hub, qa_model, tmp_path):
+    longconvert.push(qa_model, "me/model")
+    longconvert.train_qa(qa_model, tmp_path / "tuned", tiny.qa_rows(2), **QUICK)
+    longconvert.push(tmp_path / "tuned", "me/model")
+    assert hub.repos["me/model"]["model.safetensors"] == (tmp_path / "tuned/model.safetensors").read_bytes()
 
 
 def test_what_was_written_on_the_hub_stays_and_what_the_folder_dropped_goes(hub, model):

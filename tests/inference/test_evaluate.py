@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import shutil
 
 import datasets
 import examples
@@ -51,6 +52,26 @@ def test_the_record_holds_no_text_and_is_not_pushed(trained):
     assert TRAINED_ON_FILE not in longconvert.push(trained[0], "ann/model", dry_run=True).files
 
 
+def downloaded(model, folder):
+    for name in longconvert.push(model, "ann/model", dry_run=True).files:
+        (folder / name).parent.mkdir(exist_ok=True, parents=True)
+        shutil.copy(model / name, folder / name)
+    return folder
+
+
+def test_a_downloaded_model_knows_its_whole_training_data_and_no_single_document(trained, tmp_path):
+    model = downloaded(trained[0], tmp_path / "model")
+    checksums = (trained[0] / TRAINED_ON_FILE).read_bytes().split()
+    assert not any(checksum in path.read_bytes() for path in model.iterdir() for checksum in checksums)
+    longconvert.convert(model, tmp_path / "longer", max_length=256)
+    for folder in (model, tmp_path / "longer"):
+        report = longconvert.evaluate_classify(folder, ROWS[::-1])
+        assert (report.examples, report.trained_on_left_out) == (3, 27)
+        assert report.accuracy == trained[1].metrics["accuracy"]
+    with pytest.raises(ValueError, match="--split train"):
+        longconvert.evaluate_classify(model, datasets.DatasetDict(train=datasets.Dataset.from_list(ROWS[:9])))
+
+
 def test_only_a_train_split_or_a_missing_split(classifier, trained):
     only_train = datasets.DatasetDict(train=datasets.Dataset.from_list(ROWS))
     assert longconvert.evaluate_classify(trained[0], only_train).examples == 3
@@ -71,6 +92,8 @@ def test_data_that_was_all_trained_on_is_refused(task, options, example_for, tmp
     getattr(longconvert, f"train_{task}")(model, tmp_path / "tuned", data, **QUICK | {"eval_strategy": "no"})
     with pytest.raises(ValueError, match="was trained on every document"):
         getattr(longconvert, f"evaluate_{task}")(tmp_path / "tuned", data, **options)
+    with pytest.raises(ValueError, match="was trained on every document"):
+        getattr(longconvert, f"evaluate_{task}")(downloaded(tmp_path / "tuned", tmp_path / "copy"), data)
 
 
 def test_the_documents_lengths_are_reported(classifier, tmp_path, cli):
