@@ -2,13 +2,17 @@
 
 import re
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import CommitInfo, HfApi
-from transformers.utils import cached_file
 
+from ..checkpoints.checkpoint import Checkpoint
+from .cards import card_for_hub
+from .metadata import read_card
 from .repository import read_repository
+from .sections import has_section
 
 STOCK_CARD = "This model card has been automatically generated"
 # The weights may have been trained since the checkpoint was loaded, so these would no longer be known to be true.
@@ -33,23 +37,20 @@ def complete_repository(source: str, commit: CommitInfo, options: dict[str, Any]
         warnings.warn(f"{repo_id} has no tokenizer; add it with tokenizer.push_to_hub({repo_id!r}).", stacklevel=3)
     pushed = Path(api.hf_hub_download(repo_id, "README.md", revision=revision)).read_text(encoding="utf-8")
     if STOCK_CARD in pushed:
-        card = _card_of(source, repo_id, options.get("token"))
+        card = _card_of(Checkpoint(source, token=options.get("token")), repo_id, options.get("revision"))
         api.upload_file(path_or_fileobj=card.encode(), path_in_repo="README.md", repo_id=repo_id, revision=revision)
 
 
-def _card_of(source: str, repo_id: str, token: str | bool | None) -> str:
-    """The card at `source`, without what it says of training, and with a snippet that loads the repository."""
-    try:
-        card = Path(cached_file(source, "README.md", token=token)).read_text(encoding="utf-8-sig") if source else ""
-    except (OSError, ValueError):
-        card = ""
-    if "<!-- longconvert:usage -->" not in card:  # The model was converted in memory.
-        return (
-            f"---\nlibrary_name: transformers\ntags:\n- longconvert\n- long-context\n---\n# `{repo_id}`\n\nA model "
-            "converted by longconvert to read long inputs. `config.json` has its settings, under `longconvert`.\n\n"
-            f"```python\nfrom transformers import AutoModel\n\nmodel = AutoModel.from_pretrained({repo_id!r}, "
-            "trust_remote_code=True)\n```\n"
-        )
-    name_in_snippet = r"^(name = |model = [\w.]+\(|\w+ = pipeline\(.*?, model=)(['\"]).*\2(?=$|, trust_remote_code)"
-    card = OUTDATED.sub("", card)
-    return re.sub(name_in_snippet, lambda match: match[1] + repr(repo_id), card, flags=re.MULTILINE)
+def _card_of(source: Checkpoint, repo_id: str, revision: str | None) -> str:
+    """The source's card, without what it says of training, and with a snippet that loads the repository."""
+    with suppress(OSError, ValueError):
+        card = read_card(source.folder) if source.name else None
+        if card is not None and has_section(card.text, "usage"):
+            return OUTDATED.sub("", str(card_for_hub(source.folder, repo_id, revision)))
+    branch = "" if revision in (None, "main") else f", revision={revision!r}"
+    return (  # The model was converted in memory.
+        f"---\nlibrary_name: transformers\ntags:\n- longconvert\n- long-context\n---\n# `{repo_id}`\n\nA model "
+        "converted by longconvert to read long inputs. `config.json` has its settings, under `longconvert`.\n\n"
+        f"```python\nfrom transformers import AutoModel\n\nmodel = AutoModel.from_pretrained({repo_id!r}, "
+        f"trust_remote_code=True{branch})\n```\n"
+    )

@@ -49,7 +49,7 @@ def test_a_hang_up_leaves_nothing(mlm_model, tmp_path, cli, monkeypatch):
 
 KILLED = """
 import os, pathlib, sys
-from longconvert.folders import staged
+from longconvert.common.folders import staged
 with staged(pathlib.Path(sys.argv[1]), False) as folder:
     (folder / "model.safetensors").write_text("half")
     os.kill(os.getpid(), 9)

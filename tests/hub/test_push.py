@@ -111,6 +111,20 @@ def test_the_snippet_loads_the_branch_that_was_pushed(hub, qa_model, mlm_model):
         assert text.count(f", revision={revision!r})") == text.count("revision=") == loads
 
 
+@pytest.mark.filterwarnings("ignore:.*has no tokenizer")
+def test_a_loaded_model_is_pushed_by_the_same_rules(hub, mlm_model):
+    loaded = transformers.AutoModelForMaskedLM.from_pretrained(mlm_model)
+    for repo, model in (("me/loaded", loaded), ("me/in-memory", tiny.convert(tiny.source()))):
+        hub.repos[repo] = {}
+        hub.private[repo] = False
+        with pytest.raises(ValueError, match="private=False"):
+            model.push_to_hub(repo)
+        model.push_to_hub(repo, private=False, revision="v2")
+        assert "trust_remote_code=True, revision='v2')" in card_on(hub, repo).text
+        assert ("## Limits" in card_on(hub, repo).text) == (model is loaded)
+        assert "## Verification" not in card_on(hub, repo).text
+
+
 def test_a_conversion_that_was_trained_is_the_same_model(hub, qa_model, tmp_path):
     longconvert.push(qa_model, "me/model")
     longconvert.train_qa(qa_model, tmp_path / "tuned", tiny.qa_rows(2), **QUICK)
