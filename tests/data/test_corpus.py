@@ -8,7 +8,7 @@ import tiny
 from samples import write
 
 from longconvert.data.splits import EVALUATION_SPLITS
-from longconvert.modeling.windowing.blocks import BLOCK_CHARACTERS
+from longconvert.modeling.windowing.tokens import BLOCK_CHARACTERS
 from longconvert.tasks.language.corpus import pack
 
 

@@ -7,7 +7,8 @@ import torch
 
 from longconvert.modeling.windowing.batching import run_windows
 from longconvert.modeling.windowing.tokens import TooLongError, tokenize
-from longconvert.modeling.windowing.windows import Windower, best_placed, columns_of, tokens_in
+from longconvert.modeling.windowing.windows import Windower, columns_of, tokens_in
+from longconvert.tasks.passages.windows import best_placed
 
 KINDS = ["wordpiece", "bpe", "sentencepiece"]
 
@@ -23,7 +24,7 @@ def test_a_long_text_reaches_the_tokenizer_in_blocks_that_change_nothing(kind, m
         return tokenizer(block, **options)
 
     whole = tokenize(tokenizer, text)
-    monkeypatch.setattr("longconvert.modeling.windowing.blocks.BLOCK_CHARACTERS", 200)
+    monkeypatch.setattr("longconvert.modeling.windowing.tokens.BLOCK_CHARACTERS", 200)
     in_blocks = tokenize(measuring_tokenizer, text)
     assert max(sizes) <= 200
     for name in ("ids", "starts", "ends"):

@@ -60,13 +60,8 @@ class AnswerFinder:
 
     def read(self, question: RepeatedText, tokens: Tokens) -> list[WindowLogits]:
         """The logits of one question, over all windows and after rereading."""
-        windows = self.run(self.windower.windows(tokens, question))
+        _, windows = next(self.run_many([(None, self.windower.windows(tokens, question))]))
         return self.reread(question, tokens, windows)
-
-    def run(self, windows: Iterable[Window]) -> list[WindowLogits]:
-        """The logits of some windows."""
-        _, logits = next(self.run_many([(None, windows)]))
-        return logits
 
     def run_many(self, items: Iterable[tuple[Item, Iterable[Window]]]) -> Iterator[tuple[Item, list[WindowLogits]]]:
         """The logits of each item's windows. The windows of several items share batches."""
@@ -83,7 +78,7 @@ class AnswerFinder:
         chosen = likeliest_passages(tokens, windows, self.passages_to_reread, room)
         if len(chosen) == 0:
             return list(windows)
-        (short,) = self.run([self.windower.window(tokens.select(chosen), 0, question)])
+        _, (short,) = next(self.run_many([(None, [self.windower.window(tokens.select(chosen), 0, question)])]))
         return [blend_logits(window, short, chosen) for window in windows]
 
     def _forward(self, batch: dict[str, Tensor]) -> Iterable[tuple[Tensor, Tensor]]:

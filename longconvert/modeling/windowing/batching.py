@@ -22,34 +22,19 @@ Item = TypeVar("Item")
 Forward = Callable[[dict[str, Tensor]], Iterable[Any]]  # From a batch to one result for each of its windows.
 
 
-@dataclass
-class Collator:
-    """Pads features on the right to the batch's longest, and leaves out the columns that a model does not take."""
+def pad_inputs(windows: Sequence[Window], tokenizer: PreTrainedTokenizerBase) -> dict[str, Tensor]:
+    """Windows as a batch, padded on the right to the longest."""
+    input_ids = pad_column(windows, "input_ids", tokenizer.pad_token_id or 0)
+    lengths = torch.tensor([len(window["input_ids"]) for window in windows])
+    batch = {"input_ids": input_ids, "attention_mask": (torch.arange(input_ids.shape[1]) < lengths[:, None]).long()}
+    if "token_type_ids" in windows[0]:
+        batch["token_type_ids"] = pad_column(windows, "token_type_ids", 0)
+    return batch
 
-    tokenizer: PreTrainedTokenizerBase
-    label_names: tuple[str, ...] = ()  # Those that are padded.
-    target_names: tuple[str, ...] = ()  # Those that are the same size in every feature.
 
-    def __call__(self, features: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
-        padding = {
-            "input_ids": self.tokenizer.pad_token_id or 0,
-            "attention_mask": 0,
-            "global_attention_mask": 0,
-            "token_type_ids": 0,
-            **dict.fromkeys(self.label_names, IGNORED),
-        }
-        batch = {}
-        for name, value in padding.items():
-            if name in features[0]:
-                rows = [torch.atleast_1d(torch.tensor(feature[name])).long() for feature in features]
-            elif name == "attention_mask":
-                rows = [torch.ones(len(feature["input_ids"]), dtype=torch.long) for feature in features]
-            else:
-                continue
-            batch[name] = pad_sequence(rows, batch_first=True, padding_value=value)
-        for name in self.target_names:
-            batch[name] = torch.tensor([feature[name] for feature in features])
-        return batch
+def pad_column(windows: Sequence[Window], name: str, value: int) -> Tensor:
+    rows = [torch.atleast_1d(torch.tensor(window[name])).long() for window in windows]
+    return pad_sequence(rows, batch_first=True, padding_value=value)
 
 
 @dataclass
@@ -72,43 +57,32 @@ def run_windows(
     items: Iterable[tuple[Item, Iterable[Window]]],
 ) -> Iterator[tuple[Item, Iterator[tuple[Window, Any]]]]:
     """For each item in order, its windows with their results. Read those before asking for the next item."""
-    finished = _run_queue(forward, Collator(tokenizer), device, _queue(items))
-    for _, group in itertools.groupby(finished, key=lambda queued: queued.item_number):
+    batch_tokens = CPU_BATCH_TOKENS if device.type == "cpu" else ACCELERATOR_BATCH_TOKENS
+    queue = (QueuedWindow(number, item, window) for number, (item, windows) in enumerate(items) for window in windows)
+
+    def finished() -> Iterator[QueuedWindow]:
+        for buffer in buffered(queue, QueuedWindow.length, BATCHES_SORTED_TOGETHER * batch_tokens):
+            for batch in _similar_lengths(buffer, batch_tokens):
+                inputs = pad_inputs([queued.window for queued in batch], tokenizer)
+                with torch.no_grad():
+                    results = forward({name: tensor.to(device) for name, tensor in inputs.items()})
+                    for queued, result in zip(batch, results, strict=True):
+                        queued.result = result
+            yield from buffer
+
+    for _, group in itertools.groupby(finished(), key=lambda queued: queued.item_number):
         first = next(group)
         yield first.item, ((queued.window, queued.result) for queued in itertools.chain([first], group))
-
-
-def _queue(items: Iterable[tuple[Any, Iterable[Window]]]) -> Iterator[QueuedWindow]:
-    for number, (item, windows) in enumerate(items):
-        for window in windows:
-            yield QueuedWindow(number, item, window)
-
-
-def _run_queue(
-    forward: Forward, collate: Collator, device: torch.device, queue: Iterable[QueuedWindow]
-) -> Iterator[QueuedWindow]:
-    """The same windows in the same order, each with its result."""
-    batch_tokens = CPU_BATCH_TOKENS if device.type == "cpu" else ACCELERATOR_BATCH_TOKENS
-    for buffer in buffered(queue, QueuedWindow.length, BATCHES_SORTED_TOGETHER * batch_tokens):
-        for batch in _similar_lengths(buffer, batch_tokens):
-            inputs = collate([queued.window for queued in batch])
-            with torch.no_grad():
-                results = forward({name: tensor.to(device) for name, tensor in inputs.items()})
-                for queued, result in zip(batch, results, strict=True):
-                    queued.result = result
-        yield from buffer
 
 
 def _similar_lengths(windows: list[QueuedWindow], batch_tokens: int) -> Iterator[list[QueuedWindow]]:
     """Batches, the longest windows first."""
     batch: list[QueuedWindow] = []
     for queued in sorted(windows, key=QueuedWindow.length, reverse=True):
-        if batch:
-            longest = batch[0].length()
-            is_full = (len(batch) + 1) * longest > batch_tokens
-            if is_full or queued.length() < SHORTEST_SHARE * longest:
-                yield batch
-                batch = []
+        longest = (batch[0] if batch else queued).length()
+        if batch and ((len(batch) + 1) * longest > batch_tokens or queued.length() < SHORTEST_SHARE * longest):
+            yield batch
+            batch = []
         batch.append(queued)
     yield batch
 

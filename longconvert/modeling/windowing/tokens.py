@@ -2,16 +2,17 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from transformers import PreTrainedTokenizerBase
 
-from .blocks import blocks
-
 MOST_CHARACTERS = 50_000_000  # In one document.
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")  # Half of an emoji, as a cut JSON string holds. Tokenizers refuse it.
+BLOCK_CHARACTERS = 50_000  # A tokenizer takes a few hundred bytes of memory for each character that it is given.
+# A single space between two words, or failing that any white space. Tokenizers cut before such a place anyway.
+BLOCK_ENDS = (re.compile(r".*\S(?= \S)", re.DOTALL), re.compile(r".*\S(?=\s)", re.DOTALL))
 
 
 class TooLongError(ValueError):
@@ -67,6 +68,17 @@ def tokenize(tokenizer: PreTrainedTokenizerBase, text: str, leading_space: str =
         spans.append(block_spans + offset - len(leading_space))
     starts, ends = np.concatenate(spans).clip(min=0).T
     return Tokens(text, np.concatenate(ids), starts, ends)
+
+
+def blocks(text: str) -> Iterator[tuple[int, str]]:
+    """Pieces that make up a text, each with its offset."""
+    start = 0
+    while len(text) - start > BLOCK_CHARACTERS:
+        matches = (pattern.match(text, start, start + BLOCK_CHARACTERS) for pattern in BLOCK_ENDS)
+        stop = next((match.end() for match in matches if match), start + BLOCK_CHARACTERS)
+        yield start, text[start:stop]
+        start = stop
+    yield start, text[start:]
 
 
 def _tokenize_block(tokenizer: PreTrainedTokenizerBase, block: str) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,5 @@
 """A text as model inputs: one window, or several that overlap, each alone or together with a shorter text."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -82,10 +81,6 @@ class Windower:
             )
         return RepeatedText(ids, place)
 
-    def fits(self, text: str) -> bool:
-        """Whether a text is short enough to be repeated."""
-        return len(tokenize(self.tokenizer, text)) <= self.repeated_limit
-
     def question(self, text: str) -> RepeatedText:
         """A question or a query, as the first text of a pair."""
         return self.repeated(text, "first", "question")
@@ -157,12 +152,3 @@ def columns_of(window: Window, tokens: slice) -> slice:
     """Where some tokens of the text stand in a window's input."""
     shift = window["column"] - window["first"]
     return slice(tokens.start + shift, tokens.stop + shift)
-
-
-def best_placed(windows: Sequence[Window], count: int) -> list[slice]:
-    """For each window, the tokens that have more context in it than in any other. Overlaps part at their middles."""
-    edges = [0]
-    for window, following in itertools.pairwise(windows):
-        edges.append((tokens_in(window).stop + following["first"]) // 2)
-    edges.append(min(count, tokens_in(windows[-1]).stop))
-    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]

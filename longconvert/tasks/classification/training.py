@@ -13,10 +13,10 @@ from torch.nn import functional
 from transformers import EvalPrediction, TrainingArguments
 
 from ...data.records import Source
-from ...modeling.windowing.batching import Collator
 from ...modeling.windowing.windows import Window
 from ..core.caching import cached_features
 from ..core.recipe import Prepared, Recipe
+from ..labels.collator import Collator
 from ..labels.heads import labels_of
 from ..labels.names import is_unnamed, match_labels
 from ..labels.training import LabellingTrainer, load_with_labels, logits_by_example, numbers_in, window_features

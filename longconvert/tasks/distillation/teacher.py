@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel
 
-from ...modeling.windowing.windows import Window, best_placed
+from ...modeling.windowing.windows import Window
+from ..passages.windows import best_placed
 
 Inputs = dict[str, Tensor]  # Of one sequence, each (tokens,).
 Outputs = dict[str, Tensor]  # By the names that `run_sequence` and `recording` give.

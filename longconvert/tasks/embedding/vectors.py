@@ -10,8 +10,9 @@ from torch.nn import functional
 
 from ...modeling.windowing.batching import run_windows
 from ...modeling.windowing.tokens import Tokens
-from ...modeling.windowing.windows import Windower, best_placed, columns_of
+from ...modeling.windowing.windows import Windower, columns_of
 from ..core.predicting import Model
+from ..passages.windows import best_placed
 from .pieces import Piece, pieces_of, run_pieces
 
 SENTENCE_STOPS = tuple(".!?\u3002")

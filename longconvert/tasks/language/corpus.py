@@ -18,7 +18,7 @@ from ...data.files import PARQUET, ZIP, ReadOptions, check_text, is_table, open_
 from ...data.records import JSON_OBJECT, Records, Source, local_files, name_of
 from ...data.splits import SPLIT_OF_WORD
 from ...data.tally import Tally
-from ...modeling.windowing.blocks import BLOCK_CHARACTERS, blocks
+from ...modeling.windowing.tokens import BLOCK_CHARACTERS, blocks
 
 MARKED_UP_SUFFIXES = (*HTML_SUFFIXES, ".pdf", ".docx")
 DOCUMENT_SUFFIXES = (*TEXT_SUFFIXES, *MARKED_UP_SUFFIXES, "", *(f".{word}" for word in SPLIT_OF_WORD))  # ptb.train

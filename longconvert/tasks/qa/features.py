@@ -16,11 +16,11 @@ from ...data.arrow import to_dataset
 from ...data.tally import Tally
 from ...modeling.answering.decoding import VERDICT_COLUMN
 from ...modeling.settings import LENGTH_LIMIT
-from ...modeling.windowing.batching import Collator
 from ...modeling.windowing.tokens import Tokens, TooLongError
 from ...modeling.windowing.windows import RepeatedText, Window, Windower
 from ..answers.data import QAData
 from ..core.recipe import window_columns
+from ..labels.collator import Collator
 from ..passages.skimming import Skimmer
 
 TokenSpan = tuple[int, int]  # An answer's first and last token.

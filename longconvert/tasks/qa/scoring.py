@@ -18,6 +18,7 @@ from ..answers.scoring import AnswerScorer
 from ..core.outcomes import Outcome
 from ..core.task import Task, Windowing
 from ..passages.skimming import Skimmer
+from ..passages.windows import fits
 from .answering import query_of
 from .chunks import CHUNK_LENGTH, CHUNK_OVERLAP, SHORT_CHUNK_LENGTH
 from .predicting import RETRIEVAL, QAPredictor
@@ -30,11 +31,11 @@ class QAScorer(AnswerScorer):
         """A question that is too long for the windows is left unanswered, and scores 0."""
         needs_ranking = data.all_required or "cuad" in data.questions["scorer"]
         answerer = predictor.answerer(model, RANKED_SPANS if needs_ranking else 1)
-        fits = [answerer.windower.fits(question) for question in data.questions["question"]]
-        answers = answerer.answer_all(map(query_of, itertools.compress(data, fits)))
+        fitting = [fits(answerer.windower, question) for question in data.questions["question"]]
+        answers = answerer.answer_all(map(query_of, itertools.compress(data, fitting)))
         windower = self.task.windower()  # The answerer's has run ahead to other documents.
         skimmer = Skimmer(windower, self.task.options.skim)
-        for example, question_fits in zip(data, fits, strict=True):
+        for example, question_fits in zip(data, fitting, strict=True):
             if not question_fits:
                 logger.warning(
                     "Question %s is too long for windows of %d tokens.", example["id"], predictor.windowing.length

@@ -23,6 +23,7 @@ from ..core.caching import cached_features
 from ..core.recipe import Prepared, Recipe, load_to_train, require_head_class
 from ..core.sampling import sample_indices
 from ..core.task import Task
+from ..passages.windows import fits
 from .answering import decode, query_of, remember_separator
 from .features import FLAG_COLUMNS, NO_ANSWER, POSITION_COLUMNS, QACollator, qa_features
 from .metrics import qa_metrics
@@ -100,7 +101,7 @@ class QARecipe(Recipe[QAData]):
         if self.held_out is None:
             return
         answerer = self._predictor().answerer(model.eval(), RANKED_SPANS)
-        examples = [example for example in self.held_out if answerer.windower.fits(example["question"])]
+        examples = [example for example in self.held_out if fits(answerer.windower, example["question"])]
         if not examples:
             return
         outcomes = []
@@ -164,7 +165,7 @@ def _gains_from_rereading(predictor: QAPredictor, model: PreTrainedModel, data: 
     examples = [
         example
         for example in data
-        if windower.fits(example["question"]) and len(windower.tokenize(example["context"])) >= shortest_long_input
+        if fits(windower, example["question"]) and len(windower.tokenize(example["context"])) >= shortest_long_input
     ]
     if len(examples) < FEWEST_TO_COMPARE:
         return []

@@ -13,13 +13,14 @@ from torch.nn import functional
 from transformers import EvalPrediction, PreTrainedModel, Seq2SeqTrainer, Seq2SeqTrainingArguments, TrainingArguments
 
 from ...data.arrow import to_dataset
-from ...modeling.windowing.batching import IGNORED, Collator
+from ...modeling.windowing.batching import IGNORED
 from ...modeling.windowing.tokens import tokenize
 from ..core.caching import cached_features
 from ..core.predicting import unknown_characters
 from ..core.recipe import Prepared, Recipe, check_lengths, load_to_train
 from ..core.scoring import scorer_of
 from ..core.trainer import LabelMeanTrainer
+from ..labels.collator import Collator
 from .predicting import decode, decoder_limit, generation_config, prefix_of, require_encoder_decoder
 from .reading import SummaryData
 from .scoring import rouge_outcomes

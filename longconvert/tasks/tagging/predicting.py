@@ -9,9 +9,10 @@ from transformers import PreTrainedModel
 
 from ...data.documents import Document
 from ...modeling.windowing.tokens import Tokens
-from ...modeling.windowing.windows import best_placed, columns_of
+from ...modeling.windowing.windows import columns_of
 from ..core.predicting import Record
 from ..labels.heads import HeadPredictor, WindowLogits, labels_of, window_logits
+from ..passages.windows import best_placed
 from .schemes import entities_of, with_prefix
 from .words import breaks_in, words_of
 

@@ -11,11 +11,12 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import EvalPrediction, TrainingArguments
 
-from ...modeling.windowing.batching import IGNORED, Collator
+from ...modeling.windowing.batching import IGNORED
 from ...modeling.windowing.windows import Window, columns_of, tokens_in
 from ..core.caching import cached_features
 from ..core.recipe import Prepared, Recipe
 from ..core.scoring import scorer_of
+from ..labels.collator import Collator
 from ..labels.heads import labels_of
 from ..labels.training import LabellingTrainer, load_with_labels, logits_by_example, numbers_in, window_features
 from .predicting import decode_entities
