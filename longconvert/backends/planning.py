@@ -28,7 +28,7 @@ def patterns_to_plan(inputs: AttentionInputs) -> list[Pattern]:
         return []
     layout.cache["planned", inputs.tile_size] = True
 
-    layer_of = {}
+    layer_of: dict[Pattern, int] = {}
     for layer in inputs.layers:
         layer_of |= dict.fromkeys(layer_patterns(layout.settings, layer, inputs.heads), layer)
     common, *others = {_in_layer(pattern, 0) for pattern in layer_of}

@@ -77,9 +77,9 @@ class LongPreTrainedModel(PreTrainedModel):
             self.config.auto_map = self.config.standard_auto_map()
         return super().save_pretrained(*args, **kwargs)
 
-    def push_to_hub(self, *args: Any, private: bool | None = True, **kwargs: Any) -> Any:
+    def push_to_hub(self, repo_id: str, *, private: bool | None = True, **kwargs: Any) -> Any:
         """As in Transformers, but a new repository is private by default."""
-        return super().push_to_hub(*args, private=private, **kwargs)
+        return super().push_to_hub(repo_id, private=private, **kwargs)
 
     def choose_globals(self, real: Tensor, input_ids: Tensor | None, settings: Settings) -> Tensor:
         """Which of the (batch, tokens) are global when the caller marks none."""
@@ -105,8 +105,8 @@ class LongPreTrainedModel(PreTrainedModel):
         if self.training and torch.is_grad_enabled():
             refuse_float16(self)
         ids = token_ids(input_ids)
-        shape = tokens.shape if ids is not None else tokens.shape[:-1]
-        shape = (*shape[:-1], past + shape[-1])
+        *batch, width = tokens.shape if ids is not None else tokens.shape[:-1]
+        shape = (*batch, past + width)
         if not torch.compiler.is_exporting():
             check_masks(shape, attention_mask, global_attention_mask, ids)
 

@@ -139,10 +139,6 @@ class LongConfig:
         """The index of the first position's embedding, where `max_position_embeddings` counts those before it too."""
         return 0
 
-    def fixed_window(self, layer: int) -> int | None:
-        """A layer's window in the source, both sides together. Such a layer keeps it, whatever the settings say."""
-        return None
-
     def table_length(self: Any) -> int:
         return self.max_position_embeddings - self.position_offset(self)
 

@@ -15,7 +15,6 @@ from transformers.utils import ModelOutput, can_return_tuple
 
 from .arguments import long_forward
 from .base import LongPreTrainedModel
-from .layers import is_watched
 from .packed_rows import is_packed
 
 PADDING_LOGIT = -1e4  # Below any real token's, and still finite when two are added in float16.
@@ -40,11 +39,6 @@ class LongHead(LongPreTrainedModel):
         setattr(self, self.base_model_prefix, self.base_class(config, **options))
         self.post_init()
 
-    def shortcuts(self) -> dict[str, bool]:
-        """For the base model. In training the last layer runs whole, so that all its weights get a gradient."""
-        inference = not (self.training or torch.is_grad_enabled() or torch.compiler.is_compiling())
-        return {"first_token_only": True} if self.reads_pooler and inference and not is_watched(self.children()) else {}
-
 
 class LongLabelledHead(LongHead):
     """The masked-LM, token-classification and sequence-classification heads."""
@@ -67,7 +61,7 @@ class LongLabelledHead(LongHead):
                 raise ValueError(PACKED_ROWS_REFUSED)
         else:
             layout = self.layout_for(input_ids, inputs_embeds, attention_mask, global_attention_mask)
-            kwargs |= {"attention_mask": layout.signed_mask, "layout": layout, **self.shortcuts()}
+            kwargs |= {"attention_mask": layout.signed_mask, "layout": layout}
         return super().forward(input_ids=input_ids, labels=labels, **inputs, **kwargs)
 
 
@@ -145,7 +139,6 @@ class LongChoiceHead(LongHead):
             position_ids=_flat_choices(position_ids),
             inputs_embeds=embeds,
             return_dict=True,
-            **self.shortcuts(),
             **kwargs,
         )
         tokens = input_ids if input_ids is not None else inputs_embeds

@@ -11,7 +11,7 @@ from transformers import PreTrainedConfig
 from transformers.integrations import is_deepspeed_zero3_enabled
 from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
 
-from .attention.layout import FirstTokens, Layout, make_layout
+from .attention.layout import Layout, make_layout
 from .attention.packing import packed
 from .attention.projections import is_plain_linear
 from .attention.self_attention import SparseSelfAttention
@@ -70,20 +70,13 @@ class PlainStack(PacksTokens, nn.Module):
         self.layer = nn.ModuleList(layers)
 
     def forward(
-        self, hidden_states: Tensor, attention_mask: Tensor, first_token_only: bool = False, **kwargs: Any
+        self, hidden_states: Tensor, attention_mask: Tensor, **kwargs: Any
     ) -> BaseModelOutputWithPastAndCrossAttentions:
-        """`first_token_only` permits an output of just each sequence's first token, (batch, 1, hidden size)."""
         layout = self.choose_layout(attention_mask, kwargs)
-        shortens_last = first_token_only and layout.first_tokens_see_all and not self.needs_usual_shapes(kwargs)
         hidden = layout.pack(hidden_states)
-        for layer in self.layer[:-1] if shortens_last else self.layer:
+        for layer in self.layer:
             hidden = layer(hidden, layout, output_attentions=kwargs.get("output_attentions", False))
-        hidden = layout.unpack(hidden)
-        if shortens_last:
-            hidden = self.layer[-1](layout.first_tokens(hidden), FirstTokens(layout, hidden))
-        else:
-            hidden = layout.as_output(hidden)
-        return BaseModelOutputWithPastAndCrossAttentions(last_hidden_state=hidden)
+        return BaseModelOutputWithPastAndCrossAttentions(last_hidden_state=layout.as_output(layout.unpack(hidden)))
 
 
 class LongBertStyleLayer:

@@ -6,18 +6,10 @@ from dataclasses import Field, asdict, dataclass, field, fields
 from typing import Any
 
 FORMAT_VERSION = 4
+TRAINING_FACTS = ("needs_training", "knows_no_answer", "reread")
 DECODING_FACTS = ("answers", "min_score", "knows_yes_no", "questions")  # They came with format version 4.
 # What else the config keeps beside the settings.
-FACTS = (
-    "format_version",
-    "source_length",
-    "separator_id",
-    "needs_training",
-    "knows_no_answer",
-    "reread",
-    "calibration",
-    *DECODING_FACTS,
-)
+FACTS = ("format_version", "source_length", "separator_id", "calibration", *TRAINING_FACTS, *DECODING_FACTS)
 TABLE_SETTINGS = ("positions", "cycle_rows", "cycle_fade", "cycle_contrast")  # How the position table was made.
 BY_LAYER = ("window", "dilation", "global_sharpness")  # These take one value, or one for each layer.
 LENGTH_LIMIT = 262_144
@@ -162,17 +154,6 @@ class Settings:
     @property
     def widest_window(self) -> int:
         return max(_each(self.window))
-
-    def with_fixed_window(self, window: int) -> "Settings":
-        """The settings of a layer that keeps the plain window that it has in the source."""
-        return Settings(
-            max_length=self.max_length,
-            window=window,
-            causal=self.causal,
-            global_tokens="none",
-            global_projections=False,
-            positions=self.positions,
-        )
 
     def window_of(self, layer: int) -> int:
         return self.window[layer] if isinstance(self.window, list) else self.window

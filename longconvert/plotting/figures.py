@@ -17,6 +17,7 @@ from ..modeling.attention.masks import default_globals
 from ..modeling.attention.patterns import Full, Prefix, RandomBlocks, SlidingWindow, head_pattern
 from ..modeling.base import LongPreTrainedModel
 from ..modeling.settings import Settings
+from ..modeling.shared.rotary import with_fixed_window
 from .drawing import draw
 from .grids import Grid, pattern_grid, weights_grid
 
@@ -83,9 +84,9 @@ def plot(
     elif compare:
         grids = _side_by_side(chosen, length, layer)
     else:
-        fixed_window = checkpoint.config.fixed_window(layer) if checkpoint else None
+        fixed_window = checkpoint.config.fixed_window(layer) if checkpoint and chosen.positions == "rotary" else None
         if fixed_window is not None:
-            chosen = chosen.with_fixed_window(fixed_window)
+            chosen = with_fixed_window(chosen, fixed_window)
         pattern = Full() if length <= chosen.dense_up_to else head_pattern(chosen, layer, head)
         grids = [pattern_grid(chosen.attention, pattern, _global_tokens(chosen, length), chosen.causal)]
 

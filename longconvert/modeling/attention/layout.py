@@ -80,11 +80,6 @@ class Layout:
     def first_columns(self) -> Tensor:
         return self.start.clamp(max=self.width - 1)
 
-    @property
-    def first_tokens_see_all(self) -> bool:
-        sees_all = not self.settings.causal and self.settings.attention != "linear"
-        return sees_all and all(extent.first_is_global for extent in self.extents)
-
     def cached(self, key: Hashable, make: Callable[[], Cached]) -> Cached:
         """What `make` returns, worked out once and shared by all layers."""
         if key not in self.cache:
@@ -97,13 +92,6 @@ class Layout:
         if mask is self.mask:
             return self
         return self.cached(mask.device, lambda: self.rebuilt(mask, self.settings))
-
-    def with_fixed_window(self, window: int) -> "Layout":
-        """The layout for a layer that has a window in the source: it has no global tokens, and no length is dense."""
-        key = ("fixed window", window)
-        if key not in self.cache:
-            self.cache[key] = self.rebuilt(self.mask.clamp(max=0), self.settings.with_fixed_window(window))
-        return self.cache[key]
 
     def rebuilt(self, mask: Tensor, settings: Settings) -> "Layout":
         """A layout of the same kind, for a mask with the same padding."""
@@ -157,13 +145,6 @@ class ExportedLayout(Layout):
 
     def compacted(self, keys: Tensor) -> Tensor:
         return keys
-
-
-class FirstTokens(NamedTuple):
-    """Takes the layout's place for a layer that is given only each sequence's first token, which is global."""
-
-    layout: Layout
-    hidden: Tensor  # The states of all tokens, (batch, tokens, hidden size).
 
 
 @torch.compiler.disable  # A layout depends on the mask's values.

@@ -12,10 +12,9 @@ from transformers.integrations import is_deepspeed_zero3_enabled
 from ..settings import Settings
 from .backend import AttentionInputs, Backend
 from .kernel import Kernel, RelativeBias
-from .layout import FirstTokens, Layout, make_layout
+from .layout import Layout, make_layout
 from .maps import attention_map
 from .packing import PackedLayout, packed
-from .plan import whole_sequence_tiles
 from .projections import Projections, Rotary, split_heads
 from .sdpa import SdpaBackend
 
@@ -70,7 +69,7 @@ class SparseSelfAttention(nn.Module):
     def attend(
         self,
         hidden_states: Tensor,
-        attention_mask: Tensor | Layout | FirstTokens | None = None,
+        attention_mask: Tensor | Layout | None = None,
         output_attentions: bool = False,
         relative: RelativeBias | None = None,
         layer: int | None = None,
@@ -92,8 +91,6 @@ class SparseSelfAttention(nn.Module):
         """
         if layer is None:
             layer = self.layer_idx
-        if isinstance(attention_mask, FirstTokens):
-            return self._attend_first_tokens(attention_mask, layer), None
         inputs = self._inputs(hidden_states, attention_mask, relative, layer, cache, rotary)
         weights = attention_map(inputs) if output_attentions else None
 
@@ -123,20 +120,17 @@ class SparseSelfAttention(nn.Module):
     def _inputs(
         self,
         hidden: Tensor,
-        layout: Tensor | Layout | None,
+        mask: Tensor | Layout | None,
         relative: RelativeBias | None,
         layer: int,
         cache: Cache | None,
         rotary: Rotary | None,
     ) -> AttentionInputs:
         """Project the tokens, and gather all else that a back end needs."""
-        layers = range(self.config.num_hidden_layers)
-        if not isinstance(layout, Layout):
-            layers = range(layer, layer + 1)
-            layout = make_layout(_checked_mask(layout, hidden), self.settings)
-        window = self.config.fixed_window(layer) if hasattr(self.config, "fixed_window") else None
-        if window is not None:
-            layout = layout.with_fixed_window(window)
+        if isinstance(mask, Layout):
+            layout, layers = mask, range(self.config.num_hidden_layers)
+        else:
+            layout, layers = make_layout(_checked_mask(mask, hidden), self.settings), range(layer, layer + 1)
         settings = layout.settings
 
         hidden = _autocast_input(hidden)
@@ -158,29 +152,6 @@ class SparseSelfAttention(nn.Module):
         # Under ZeRO-3 every process must call the same modules, whether or not it has global tokens.
         may_learn = self.training or torch.is_grad_enabled() or is_deepspeed_zero3_enabled()
         return AttentionInputs(projections, layout, kernel, layer, layers, self.tile_size, may_learn)
-
-    def _attend_first_tokens(self, given: FirstTokens, layer: int) -> Tensor:
-        """(batch, 1, hidden size). Where the projections can be folded, no other token is projected."""
-        layout, hidden = given
-        projections = Projections(
-            hidden,
-            local=(),
-            local_layers=(),
-            global_layers=self.global_layers(layout.settings) or self.layers(""),
-            head_shape=(self.num_heads, self.head_size),
-            sharpness=layout.settings.sharpness_of(layer),
-        )
-        batches = [(layout, projections)]
-        apart = packed(layout, apart=True) if self.sequences_apart else None
-        if isinstance(apart, PackedLayout):
-            layouts = [sub_batch.layout for sub_batch in apart.sub_batches]
-            batches = list(zip(layouts, projections.pack(apart).split(apart), strict=True))
-
-        outputs = []
-        for batch_layout, batch_projections in batches:
-            tiles = whole_sequence_tiles(batch_layout, batch_layout.first_columns[:, None])
-            outputs.append(batch_projections.attend_globally(batch_layout, tiles, Kernel(self.scaling)))
-        return torch.cat(outputs).reshape(layout.batch, 1, -1)
 
     def project(self, hidden: Tensor, cache: Cache | None = None) -> tuple[Tensor, ...]:
         """The local query, key and value, each (batch * tokens, heads, head size)."""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..attention.layout import Layout
@@ -9,11 +10,28 @@ from ..attention.projections import Rotary
 from ..attention.self_attention import SparseSelfAttention
 from ..config import LongConfig
 from ..layers import PacksTokens
+from ..settings import Settings
 
 
 class RotaryConfig(LongConfig):
     has_position_table = False
     required_settings = {"positions": "rotary"}
+
+    def fixed_window(self, layer: int) -> int | None:
+        """A layer's window in the source, both sides together. Such a layer keeps it, whatever the settings say."""
+        return None
+
+
+def with_fixed_window(settings: Settings, window: int) -> Settings:
+    """The settings of a layer that has a window in the source: it has no global tokens, and no length is dense."""
+    return Settings(
+        max_length=settings.max_length,
+        window=window,
+        causal=settings.causal,
+        global_tokens="none",
+        global_projections=False,
+        positions=settings.positions,
+    )
 
 
 class RotaryAttention(SparseSelfAttention):
@@ -33,10 +51,21 @@ class RotaryAttention(SparseSelfAttention):
         output_attentions: bool = False,
         **_: Any,
     ) -> tuple[Tensor, Tensor | None]:
+        layout = self._own_layout(layout)
         batch = hidden_states.shape[0]  # With `len`, an exported graph would serve only one batch size.
         cos, sin = (part.expand(batch, -1, -1).flatten(0, 1)[:, None] for part in position_embeddings)
         attended, weights = self.attend(hidden_states, layout, output_attentions, rotary=Rotary(cos, sin))
         return self.project_output(attended), weights
+
+    @torch.compiler.disable
+    def _own_layout(self, layout: Layout) -> Layout:
+        window = self.config.fixed_window(self.layer_idx)
+        if window is None:
+            return layout
+        key = ("fixed window", window)
+        if key not in layout.cache:
+            layout.cache[key] = layout.rebuilt(layout.mask.clamp(max=0), with_fixed_window(layout.settings, window))
+        return layout.cache[key]
 
 
 class RotaryStack(PacksTokens):
@@ -46,7 +75,6 @@ class RotaryStack(PacksTokens):
     """
 
     def forward(self, attention_mask: Tensor, **kwargs: Any) -> Any:
-        kwargs.pop("first_token_only", None)
         kwargs.pop("token_type_ids", None)  # Some tokenizers give them, and these models have none.
         layout = self.choose_layout(attention_mask, kwargs)
         for name in ("input_ids", "inputs_embeds", "position_ids"):
