@@ -1,6 +1,7 @@
 """A checkpoint that a release saved opens whole, with the outputs that it had."""
 
 import json
+import runpy
 from pathlib import Path
 
 import history
@@ -78,3 +79,15 @@ def test_a_releases_code_is_recognised_unless_edited_or_mixed(release, version, 
     (folder / "attention.py").write_text("print('edited')\n")
     with pytest.raises(ValueError, match=r"attention\.py.*--trust-remote-code"):
         longconvert.verify(folder)
+
+
+def test_a_releases_joined_file_is_recognised_unless_edited(tmp_path):
+    folder = tmp_path / "old"
+    rebuild("3cdf82e", "roberta-global-blocks", folder)
+    history.copy_folder("3cdf82e", "longconvert/modeling", tmp_path / "modeling")
+    code = runpy.run_path(tmp_path / "modeling/joining.py")["join"]("modeling_long_roberta", "qa_pipeline")
+    (folder / "modeling_long_roberta.py").write_text(code, encoding="utf-8")
+    check = check_code(Checkpoint(folder))
+    assert check.passed and check.detail.endswith("exactly the code of longconvert 0.3.0")
+    (folder / "modeling_long_roberta.py").write_text(code + "print('edited')\n", encoding="utf-8")
+    assert check_code(Checkpoint(folder)).passed is None

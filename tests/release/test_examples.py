@@ -3,19 +3,23 @@
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import history
 import tiny
 
-RELEASE = "a8041e3"
+RELEASE = "3cdf82e"
 # In an order in which each page finds the models that it takes for granted.
-DOCS = "tutorial converting attention families encoder-decoders tasks training predicting shipping"
+DOCS = (
+    "tutorial question-answering converting attention families encoder-decoders tasks training predicting shipping "
+    "recipe porting own-head"
+)
 PAGES = ["README.md", *(f"docs/{name}.md" for name in DOCS.split())]
 POSITIONS = {"max_position_embeddings": 512}
 MODELS = {
     "FacebookAI/roberta-base": ("roberta", "MaskedLM", POSITIONS | {"num_hidden_layers": 4, "num_attention_heads": 8}),
-    "distilbert/distilroberta-base": ("roberta", "MaskedLM", POSITIONS),
+    "distilbert/distilroberta-base": ("roberta", "MaskedLM", {"max_position_embeddings": 514}),
     "distilbert/distilbert-base-cased-distilled-squad": ("distilbert", "QuestionAnswering", POSITIONS),
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english": (
         "distilbert",
@@ -26,6 +30,12 @@ MODELS = {
     "sentence-transformers/all-MiniLM-L6-v2": ("bert", "", POSITIONS),
     "google/flan-t5-small": ("t5", "Seq2SeqLM", POSITIONS | {"n_positions": 512}),
     "facebook/bart-large-mnli": ("bart", "SequenceClassification", {"label2id": {"contradiction": 0, "entailment": 1}}),
+    "cross-encoder/nli-deberta-v3-xsmall": (
+        "deberta-v2/v3",
+        "SequenceClassification",
+        POSITIONS | {"id2label": dict(enumerate(["contradiction", "entailment", "neutral"]))},
+    ),
+    "answerdotai/ModernBERT-base": ("modernbert", "MaskedLM", POSITIONS),
     "distilbert/distilgpt2": ("gpt2", "CausalLM", {}),
 }
 # Examples with placeholders, and those that take long and have tests of their own.
@@ -49,6 +59,8 @@ def remove_earlier_outputs(command):
 
 def test_the_examples_of_the_released_docs_run(tmp_path, cli, monkeypatch, hub):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
     history.copy_folder(RELEASE, "docs/examples", tmp_path / "docs/examples")
     shutil.copy("docs/examples/lighthouse.txt", "paper.txt")
     for name, (family, head, config) in MODELS.items():
@@ -56,8 +68,11 @@ def test_the_examples_of_the_released_docs_run(tmp_path, cli, monkeypatch, hub):
 
     done = set()
     for page in PAGES:
-        variables = {}
+        variables = {"__name__": __name__}
         for language, block in code_blocks(page):
+            if block.startswith("# hotpot.py"):
+                Path("hotpot.py").write_text(block)
+                continue
             if language == "python":
                 for old, new in SHORTER.items():
                     block = block.replace(old, new)
@@ -70,4 +85,5 @@ def test_the_examples_of_the_released_docs_run(tmp_path, cli, monkeypatch, hub):
                     remove_earlier_outputs(command)
                     assert cli(*words[1:]).out, f"{page}: {command}"
                     done.add(command)
-    assert len(done) > 40
+    sys.modules.pop("hotpot")
+    assert len(done) > 60
