@@ -7,7 +7,6 @@ their top-level names must differ, and they import each other only as `from .mod
 import ast
 import symtable
 import sys
-import textwrap
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -22,8 +21,6 @@ LINE_LENGTH = 120
 INTRODUCTION = """\
 This is all the code that the checkpoint runs. It needs torch and transformers, and not longconvert, whose modules it
 was joined from (Apache License 2.0). `longconvert verify` tells whether it is exactly the code of a release.
-
-Its parts, in order:
 """
 
 
@@ -48,9 +45,8 @@ def family_code(config_class: type[LongConfig], with_pipeline: bool) -> str:
 def join(*names: str) -> str:
     """The text of one file that holds these modules and all that they import. The first one gives it its title."""
     modules = with_imports(names)
-    contents = textwrap.fill(", ".join(module.name for module in modules) + ".", LINE_LENGTH)
     title = read_module(names[0]).docstring.splitlines()[0]
-    parts = [f'"""{title}\n\n{INTRODUCTION}{contents}\n"""\n\n{_import_block(modules)}']
+    parts = [f'"""{title}\n\n{INTRODUCTION}"""\n\n{_import_block(modules)}']
     for module in modules:
         heading = [f" {module.name} ".center(LINE_LENGTH - 2, "="), *module.docstring.splitlines()]
         comment = "\n".join(f"# {line}".rstrip() for line in heading)

@@ -130,6 +130,13 @@ def _check_against_source(config: PreTrainedConfig, settings: Settings) -> None:
     last_position = source_length_of(config) - 1
     if settings.cycle_rows and settings.cycle_rows[1] > last_position:
         raise ValueError(f"cycle_rows ends at {settings.cycle_rows[1]}; the source's last position is {last_position}.")
+    first, last = settings.cycle_rows or (0, 0)
+    most = min(first, last + 1 - first)
+    if settings.cycle_fade > most:
+        raise ValueError(
+            f"cycle_fade must be from 0 to {most}, since it needs as many positions both before and within "
+            f"cycle_rows, which is {settings.cycle_rows}; got {settings.cycle_fade}."
+        )
     family_for(config).check_settings(config, settings)
     if settings.attention == "linear" and settings.global_projections:
         raise ValueError("linear attention cannot hold global projections.")

@@ -99,12 +99,6 @@ class Settings:
             isinstance(cycle, list) and [type(end) for end in cycle] == [int, int] and 0 <= cycle[0] <= cycle[1]
         ):
             raise ValueError(f"cycle_rows must be a first and a last position, such as 64,383; got {cycle!r}.")
-        most = min(cycle[0], cycle[1] + 1 - cycle[0]) if cycle else 0
-        if self.cycle_fade > most:
-            raise ValueError(
-                f"cycle_fade must be from 0 to {most}, since it needs as many positions both before and within "
-                f"cycle_rows, which is {cycle}; got {self.cycle_fade}."
-            )
 
     def _check_combination(self, dilated: bool) -> None:
         if self.attention != "longformer" and (dilated or self.window_shape != "sliding"):
