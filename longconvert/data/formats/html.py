@@ -23,7 +23,8 @@ def html_text(markup: str, is_xhtml: bool = False) -> str:
     """A line for each block, and a tab between the cells of a table."""
     if is_xhtml or markup.lstrip().startswith("<?xml"):  # There `<script/>` is closed, and in HTML it is not.
         markup = SELF_CLOSED.sub(r"<\1\2></\1>", markup)
-    root = _parse(markup)
+    # The parser would move text out of a `<noscript>`, which a browser skips as it does a `<noembed>`.
+    root = _parse(re.sub(r"(?i)(</?)noscript\b", r"\1noembed", markup))
     reader = _Reader(StyleSheets(root))
     steps = [reader.read(Node.from_html_root(root), _Box(reader.sheets.root_style))]
     while steps:
@@ -116,6 +117,8 @@ class _Reader:
         self._write_generated(styles.get("before"), element, box)
         if element.tag in ("input", "select"):
             self._write(_field_text(element), box)
+        elif element.tag == "iframe":
+            self.pieces.append(html_text(element.attrib["srcdoc"]) if element.get("srcdoc") else "")
         else:
             self._write(element.text, box)
             for child in node.iter_children():
@@ -162,7 +165,7 @@ class _Reader:
             text += _generated(token, element, box)
         text = re.sub("[\ue000-\uf8ff]", "", text)  # The pictures of icon fonts.
         is_apart = any(map(str.isalnum, text)) or declared.get("display", "inline") != "inline"
-        self._write(f" {text} " if is_apart else text, box)
+        self._write(f" {text} " if is_apart else text, _Box(html_styles.inherit(declared, box.style), box.shift))
 
     def _join_cells(self, start: int, row: _Box, table: _Box) -> None:
         """Make one line of the pieces from `start`. A merged cell stands in the first of its places."""

@@ -16,12 +16,12 @@ from .layout import LOWERED, RAISED
 Style = dict[str, str]
 
 BROWSER_SHEET = """
-head, title, script, style, template, noscript, noframes, noembed, iframe, canvas, audio, video, datalist, rp, [hidden],
+head, title, script, style, template, noframes, noembed, canvas, audio, video, datalist, rp, [hidden],
 dialog:not([open]), input[type=hidden i], input[type=password i], desc, defs, metadata, annotation, annotation-xml,
 mphantom { display: none }
 address, article, aside, blockquote, body, br, caption, center, dd, details, dialog, dir, div, dl, dt, fieldset,
-figcaption, figure, footer, form, h1, h2, h3, h4, h5, h6, header, hgroup, hr, legend, listing, main, menu, nav, ol, p,
-plaintext, pre, search, section, summary, table, text, ul, xmp, mtr { display: block }
+figcaption, figure, footer, form, h1, h2, h3, h4, h5, h6, header, hgroup, hr, iframe, legend, listing, main, menu, mtr,
+nav, ol, p, plaintext, pre, search, section, summary, table, text, ul, xmp { display: block }
 button, img, input, select, svg, textarea, tspan[x], math, mfrac, mtd { display: inline-block }
 li { display: list-item }
 tr { display: table-row }
@@ -48,7 +48,7 @@ mfrac > mrow:last-child::before { content: "/(" }
 INHERITED = ("visibility", "white-space", "list-style-type", "font-size", "color", "background")
 PROPERTIES = {
     *INHERITED,
-    *("display", "opacity", "animation", "transition", "overflow", "clip", "height", "max-height", "width"),
+    *("display", "opacity", "animation", "overflow", "clip", "height", "max-height", "width"),
     *("position", "float", "left", "top", "bottom", "text-indent", "vertical-align", "text-decoration"),
     *("margin", "margin-left", "margin-right", "padding", "padding-left", "padding-right", "background-image"),
     *("content", "counter-reset", "counter-increment", "counter-set"),
@@ -171,7 +171,7 @@ def inherit(declared: Style, parent: Style) -> Style:
     """An element's style. Its `background` is what lies behind its text, whichever element paints it."""
     style = {name: parent[name] for name in INHERITED if name in parent}
     style.update(item for item in declared.items() if item[1] not in ("inherit", "unset"))
-    if is_positioned(declared):  # It may lie over anything.
+    if declared.get("position", "static") != "static":  # It may lie over anything.
         style["background"] = declared.get("background", "unknown")
     elif declared.get("background") in ("none", "transparent"):
         style["background"] = parent.get("background", "unknown")
@@ -186,7 +186,7 @@ def is_positioned(style: Style) -> bool:
 
 def is_left_out(style: Style) -> bool:
     """Whether an element is hidden or struck out, with all that is in it."""
-    is_faded = pixels(style.get("opacity")) == 0 and not style.keys() & {"animation", "transition"}
+    is_faded = pixels(style.get("opacity")) == 0 and "animation" not in style
     is_folded = style.get("overflow") in ("hidden", "clip") and any(
         pixels(style.get(name)) <= 1 and "%" not in style[name] for name in ("height", "max-height", "width")
     )

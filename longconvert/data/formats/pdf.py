@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import IO
@@ -11,14 +12,13 @@ from pypdfium2 import raw
 
 from ..files import ReadOptions
 from . import layout
-from .pdf_drawing import Box, Drawing, activate, annotations
+from .pdf_drawing import Box, Drawing, activate, annotations, has_marks
 from .pdf_letters import BROKEN, HIDDEN, Letters
 
 WORD = re.compile(f"[\\w{BROKEN}-]+")
 BROKEN_NUMBER = re.compile(r"(?<=\d)-\n(?=[\da-z])")  # PDFium does not mark every one.
 UNKNOWN_LETTER = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffd]")
 TICKED_FIELDS = (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON)
-FAR = 10_000  # In points: further than any page reaches.
 
 
 def pdf_pages(file: IO[bytes], name: str, options: ReadOptions) -> list[str]:
@@ -38,7 +38,9 @@ def pdf_pages(file: IO[bytes], name: str, options: ReadOptions) -> list[str]:
             where = f"{name}, page {number}"
             with closing(page):
                 drawing = Drawing(page)
-                text, is_scanned = _page_text(drawing, where)
+                text, is_scanned = _page_text(drawing)
+                if stamps := [box for annotation, box in annotations(page) if _is_stamp(annotation)]:
+                    text = layout.without_blank_lines("\n".join([text, *_stamp_texts(page, number, stamps)]))
             is_garbled = len(UNKNOWN_LETTER.findall(text)) > max(5, len(text) / 10)
             if is_scanned or is_garbled:
                 cause = (
@@ -46,7 +48,7 @@ def pdf_pages(file: IO[bytes], name: str, options: ReadOptions) -> list[str]:
                 )
                 unreadable.setdefault(cause, []).append(str(number))
                 options.notes.add("scanned_pages", where)
-            elif not text and drawing.has_shape.any():
+            elif not text and has_marks(drawing.backdrop):
                 options.notes.add("pages_with_only_a_picture", where)
             pages.append("" if is_garbled else UNKNOWN_LETTER.sub("\ufffd", text))
     if unreadable and not options.skip_scanned_pages:
@@ -58,50 +60,40 @@ def pdf_pages(file: IO[bytes], name: str, options: ReadOptions) -> list[str]:
     return _with_whole_words(pages)
 
 
-def _page_text(drawing: Drawing, where: str) -> tuple[str, bool]:
-    """A page's text with all that was added to it, and whether the page is a scan."""
+def _page_text(drawing: Drawing) -> tuple[str, bool]:
+    """A page's text with what was written on it later, and whether the page is a scan."""
     corrections = [text for text in drawing.texts.values() if text.is_correction]
     activate((text for text in drawing.texts.values() if not text.is_correction), True)
     letters = Letters(drawing)
     runs = letters.runs
-    written = [*letters.written, ""]  # The last item takes what has nothing to stand beside.
+    additions: dict[int, str] = defaultdict(str)  # By the letter that each comes before.
     if corrections:
         activate(drawing.texts.values(), False)
         activate(corrections, True)
         added = Letters(drawing)
         runs = runs + added.runs
-        _insert_corrections(added, letters, written)
-    for text, box in _typed_texts(drawing.page, where):
-        written[_place_beside(letters, box)] += f" {text} "
+        starts = [run.indices[0] for run in added.runs]
+        for run, start, end in zip(added.runs, starts, [*starts[1:], None], strict=False):
+            x, y = run.origin
+            additions[letters.place_of((x + run.size / 4, y, x, y + run.size / 2))] += "".join(added.written[start:end])
+    for text, box in _typed_texts(drawing.page):
+        additions[letters.place_of(box)] += f" {text}"
+    written = [*letters.written, ""]
+    for index, text in additions.items():
+        written[index] = f" {text} {written[index]}"
     # A letter beyond the first 65,536 comes as two halves.
     text = "".join(written).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    text = layout.mark_shifts(text.replace("\r\n", "\n").replace("\r", "\n").replace(HIDDEN, " "))
+    text = layout.mark_shifts(text.replace("\r", "\n").replace(HIDDEN, " "))
     is_scanned = drawing.is_scanned((run.text, len(run.indices)) for run in runs)
     return layout.without_blank_lines(re.sub(" {2,}", " ", text)), is_scanned
 
 
-def _insert_corrections(added: Letters, original: Letters, written: list[str]) -> None:
-    """Each takes the place of the stretch of hidden letters that it lies on."""
-    stretch_starts = []
-    start = None
-    for index, letter in enumerate(original.written):
-        if letter.strip():
-            start = (index if start is None else start) if letter == HIDDEN else None
-        stretch_starts.append(index if start is None else start)
-    starts = [run.indices[0] for run in added.runs]
-    for run, start, end in zip(added.runs, starts, [*starts[1:], None], strict=False):
-        nearest = original.characters.get_index(run.origin[0] + run.size / 4, run.origin[1] + run.size / 4, FAR, FAR)
-        written[-1 if nearest is None else stretch_starts[nearest]] += "".join(added.written[start:end])
-
-
-def _typed_texts(page: pypdfium2.PdfPage, where: str) -> Iterator[tuple[str, Box]]:
+def _typed_texts(page: pypdfium2.PdfPage) -> Iterator[tuple[str, Box]]:
     """The filled fields of a form, and text that was typed on the page."""
     for annotation, box in annotations(page):
         kind = raw.FPDFAnnot_GetSubtype(annotation)
         if kind == raw.FPDF_ANNOT_FREETEXT:
             text = _string(raw.FPDFAnnot_GetStringValue, annotation, b"Contents")
-            if not text and raw.FPDFAnnot_GetObjectCount(annotation) and raw.FPDFAnnot_HasKey(annotation, b"RC"):
-                raise ValueError(f"{where} has typed-on text that cannot be read; print the file to PDF.")
         elif kind != raw.FPDF_ANNOT_WIDGET or not page.formenv:
             continue
         elif raw.FPDFAnnot_GetFormFieldType(page.formenv, annotation) in TICKED_FIELDS:
@@ -114,25 +106,31 @@ def _typed_texts(page: pypdfium2.PdfPage, where: str) -> Iterator[tuple[str, Box
             yield text, box
 
 
+def _is_stamp(annotation: raw.FPDF_ANNOTATION) -> bool:
+    """Whether an annotation's text is only in its drawing."""
+    kind = raw.FPDFAnnot_GetSubtype(annotation)
+    if kind == raw.FPDF_ANNOT_FREETEXT:
+        return not _string(raw.FPDFAnnot_GetStringValue, annotation, b"Contents")
+    return kind in (raw.FPDF_ANNOT_STAMP, raw.FPDF_ANNOT_WATERMARK)
+
+
+def _stamp_texts(page: pypdfium2.PdfPage, number: int, boxes: list[Box]) -> list[str]:
+    """PDFium reads such a drawing only once it is merged into the page, as the last object. The file is not changed."""
+    if raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY) != raw.FLATTEN_SUCCESS:
+        return []
+    with closing(page.pdf[number - 1]) as merged:
+        for index in range(raw.FPDFPage_CountObjects(merged) - 1):
+            raw.FPDFPageObj_SetIsActive(raw.FPDFPage_GetObject(merged, index), False)
+        characters = merged.get_textpage()
+        return [characters.get_text_bounded(*box).replace("\r", "") for box in boxes]
+
+
 def _string(function: Callable[..., int], *arguments: object) -> str:
     """From a function of PDFium that first tells the size, and then fills a buffer."""
     size = function(*arguments, None, 0)
     buffer = (ctypes.c_ushort * size)()
     function(*arguments, buffer, size)
     return bytes(buffer)[:size].decode("utf-16-le", "replace").strip("\0")
-
-
-def _place_beside(letters: Letters, box: Box) -> int:
-    """The end of the nearest word on a box's line, or else of the nearest line."""
-    left, bottom, _, top = box
-    beside = letters.characters.get_index(left, (top + bottom) / 2, FAR, 4)
-    index = letters.characters.get_index(left, top, FAR, FAR) if beside is None else beside
-    if index is None:
-        return -1
-    ends = ("\r",) if beside is None else ("\r", " ")
-    while index + 1 < len(letters.written) and letters.written[index + 1] not in ends:
-        index += 1
-    return index
 
 
 def _with_whole_words(pages: list[str]) -> list[str]:

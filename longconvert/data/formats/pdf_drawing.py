@@ -37,6 +37,7 @@ class TextObject:
 
     handle: raw.FPDF_PAGEOBJECT
     area: Area
+    has_outline: bool  # Its font draws something.
     is_correction: bool = False  # It was written over other text that had been covered.
     is_transcript: bool = False  # It spells out a picture, as the text from OCR does.
     is_seen: bool = True
@@ -92,7 +93,8 @@ class Drawing:
         )
 
     def _add_text(self, handle: raw.FPDF_PAGEOBJECT, box: Box) -> None:
-        text = self.texts[bytes(handle)] = TextObject(handle, self.area(box))
+        has_outline = min(box[2] - box[0], box[3] - box[1]) > 0.01
+        text = self.texts[bytes(handle)] = TextObject(handle, self.area(box), has_outline)
         rows, columns = text.area
         middle = (rows.start + rows.stop) // 2
         below = self.uppermost[middle : middle + 1, columns.start + 2 : columns.stop - 2].tobytes()
@@ -138,7 +140,7 @@ class Drawing:
         alpha = ctypes.c_uint(255)
         raw.FPDFPageObj_GetFillColor(text.handle, ctypes.c_uint(), ctypes.c_uint(), ctypes.c_uint(), alpha)
         text.is_transcript = is_unpainted or not alpha.value or LARGE_PICTURE in self.uppermost[text.area]
-        text.is_seen = text.is_transcript and _has_marks(self.backdrop[text.area])
+        text.is_seen = text.is_transcript and has_marks(self.backdrop[text.area])
 
     def shows(self, text: TextObject, letter: Box) -> bool:
         """Whether one letter of a text object is seen, and not just a sliver beside a box."""
@@ -151,7 +153,7 @@ class Drawing:
         width, height = (letter[2] - letter[0]) * self.scale, (letter[3] - letter[1]) * self.scale
         if rows[-1] - rows[0] + 1 >= height / 2 and columns.max() - columns.min() + 1 >= width / 2:
             return True
-        return not self.is_covered(letter) and not _has_marks(self.backdrop[area])  # Its font overstates its size.
+        return not self.is_covered(letter) and not has_marks(self.backdrop[area])  # Its font overstates its size.
 
     def is_covered(self, letter: Box) -> bool:
         """For a letter that leaves no mark of its own: whether a plain shape lies over its middle."""
@@ -159,7 +161,7 @@ class Drawing:
         inset = min(right - left, top - bottom) / 4
         area = self.area((left + inset, bottom + inset, right - inset, top - inset))
         above = self.uppermost[area]
-        return bool(((above == SHAPE) | (above == CORRECTION)).all()) and not _has_marks(self.backdrop[area])
+        return bool(((above == SHAPE) | (above == CORRECTION)).all()) and not has_marks(self.backdrop[area])
 
     def is_struck_out(self, letter: Box, baseline: float, size: float) -> bool:
         """Whether a line runs through a letter, and ends where text does. The rule of a form or a chart goes on."""
@@ -190,14 +192,14 @@ class Drawing:
         if letters:  # A stamp across a scan, unless the picture is a photograph or a letterhead.
             return printed > max(FEWEST_LETTERS, 2 * letters) and ink.mean() < 1 / 4
         has_transcript = any(text.is_transcript and text.is_seen for text in self.texts.values())
-        return printed > FEWEST_LETTERS or (is_large and not has_transcript and _has_marks(self.backdrop))
+        return printed > FEWEST_LETTERS or (is_large and not has_transcript and has_marks(self.backdrop))
 
 
 def _overlap(first: slice, second: slice) -> bool:
     return first.start < second.stop and second.start < first.stop
 
 
-def _has_marks(pixels: np.ndarray) -> bool:
+def has_marks(pixels: np.ndarray) -> bool:
     return bool(pixels.size and np.ptp(pixels) > CONTRAST)
 
 

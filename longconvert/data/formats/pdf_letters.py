@@ -17,7 +17,9 @@ HIDDEN = "\ufdd2"  # Stands for a letter that is not seen.
 ARABIC = re.compile("[\u0600-\u06ff]")
 # Lam-alef and "Allah" have characters of their own, which PDFium spells out in the right order.
 IN_ORDER = re.compile("\u0644[\u0622\u0623\u0625\u0627]|\u0627\u0644\u0644\u0647")
-BEYOND_LATIN = "\u0250"  # From here on, a letter whose font is not embedded may be missing from this machine's fonts.
+# If its font is not embedded, a letter of another script than Latin may be missing from this machine's fonts too.
+OTHER_SCRIPT = re.compile("[\u0250-\u1fff\u2100-\uffef]")
+FAR = 10_000  # In points: further than any page reaches.
 
 
 @dataclass(slots=True)
@@ -63,6 +65,28 @@ class Letters:
             self._forget_hidden()
         self._mark_shifts()
 
+    def place_of(self, box: Box) -> int:
+        """The index before which text that was added in a box is read.
+
+        That is in place of the letters it hides, or beside the nearest word on its line, or after the nearest line.
+        """
+        left, bottom, _, top = box
+        beside = self.characters.get_index(left, (top + bottom) / 2, FAR, 4)
+        index = self.characters.get_index(left, top, FAR, FAR) if beside is None else beside
+        if index is None:
+            return len(self.written)
+        if self.written[index] == HIDDEN:
+            while index and self.written[index - 1] in (HIDDEN, " "):
+                index -= 1
+        elif beside is not None and self._box(index)[0] > left:
+            while index and not self.written[index - 1].isspace():
+                index -= 1
+        else:
+            ends = ("\r",) if beside is None else ("\r", " ")
+            while index < len(self.written) and self.written[index] not in ends:
+                index += 1
+        return index
+
     def _run(self, text: TextObject, indices: list[int]) -> _Run:
         matrix = raw.FS_MATRIX()
         raw.FPDFText_GetMatrix(self.handle, indices[0], matrix)
@@ -100,9 +124,10 @@ class Letters:
         is_embedded = raw.FPDFFont_GetIsEmbedded(raw.FPDFTextObj_GetFont(text.handle))
         for index in run.indices:
             box = self._box(index)
-            if BEYOND_LATIN <= self.written[index] != BROKEN and not is_embedded:
+            if not is_embedded and OTHER_SCRIPT.match(self.written[index]):
                 x, y = self._origin(index)
-                is_seen = not drawing.is_covered((x, y, x + run.size / 2, y + run.size / 2))
+                is_covered = drawing.is_covered((x, y, x + run.size / 2, y + run.size / 2))
+                is_seen = (text.is_seen or not text.has_outline) and not is_covered
             else:
                 is_seen = text.is_seen and (not drawing.has_shape[drawing.area(box)].any() or drawing.shows(text, box))
             if not is_seen or (run.upward[1] > 0.99 and drawing.is_struck_out(box, run.origin[1], run.size)):

@@ -44,6 +44,7 @@ class _Place(NamedTuple):
     run: Settings
     inserts: list[str]  # The text boxes, charts and diagrams of its paragraph, which follow the paragraph.
     note_mark: str = ""
+    table_style: str = ""
 
 
 class _Reader:
@@ -132,6 +133,8 @@ class _Reader:
                 return _in_font(element.text or "", value(place.run.get("rFonts"), attribute="ascii"))
             case "r":
                 return self._run(element, place)
+            case "tbl":
+                place = place._replace(table_style=value(element, "tblPr/tblStyle"))
             case "tr":
                 return self._row(element, place)
             case tag if tag in UNSEEN:
@@ -187,7 +190,7 @@ class _Reader:
         return "".join(pieces) + (_line(joined) if joined else "")
 
     def _paragraph(self, paragraph: Element, place: _Place, joined: list[str]) -> str:
-        settings, run = self.styles.of_paragraph(paragraph)
+        settings, run = self.styles.of_paragraph(paragraph, place.table_style)
         background = word_styles.fill_of(settings.get("shd"), place.background)
         properties = paragraph.find("pPr")
         mark = run if properties is None else self.styles.of_run(properties, run)
@@ -289,7 +292,7 @@ def _in_font(text: str, font: str) -> str:
     if font == "Symbol":
         return "".join(chr(ord(character) % 0xF000) for character in text).translate(SYMBOL_FONT)
     if "dings" in font:
-        return "".join(WINGDINGS.get(ord(character) % 0xF000, "•") for character in text)
+        return re.sub("[ -\xff\uf020-\uf0ff]", lambda found: WINGDINGS.get(ord(found[0]) % 0xF000, "•"), text)
     return text
 
 

@@ -62,10 +62,11 @@ class Styles:
         self.run_defaults = _by_tag(root.iterfind("docDefaults/rPrDefault/rPr/*"))
         self.resolved: dict[tuple[str, str], Settings] = {}
 
-    def of_paragraph(self, paragraph: Element) -> tuple[Settings, Settings]:
+    def of_paragraph(self, paragraph: Element, table_style: str) -> tuple[Settings, Settings]:
         """A paragraph's settings, and those that its runs start from."""
         name = value(paragraph, "pPr/pStyle", self.normal)
-        return self._of_style(name, "pPr") | _own(paragraph, "pPr"), self.run_defaults | self._of_style(name, "rPr")
+        run = self.run_defaults | self._of_style(table_style, "rPr") | self._of_style(name, "rPr")
+        return self._of_style(name, "pPr") | _own(paragraph, "pPr"), run
 
     def of_run(self, run: Element, inherited: Settings) -> Settings:
         own = _own(run, "rPr")

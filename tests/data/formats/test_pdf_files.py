@@ -101,6 +101,19 @@ PAGES = {
         ),
         "a\nb",
     ),
+    "stamp": (
+        drawn(lines("Fee"), "/Subtype/Stamp/Rect[0 0 400 400]/AP<</N 6 0 R>>", group=at(0, "PAID", size=20)),
+        "Fee\nPAID",
+    ),
+    "tick boxes": (
+        drawn(
+            at(0, "Yes    No"),
+            "/Subtype/Widget/T(a)/FT/Btn/V/Off/AS/Off/AP<</N<</On 6 0 R>>>>/Rect[48 298 57 307]",
+            "/Subtype/Widget/T(b)/FT/Btn/V/On/AS/On/AP<</N<</On 6 0 R>>>>/Rect[88 298 97 307]",
+        ),
+        "☐ Yes ☒ No",
+    ),
+    "correction by letters": (drawn(FEE + box(10, 2, "1 g") + at(10, "6") + at(11, "5")), "Pay Jolly 65 now."),
     "form": (
         drawn(
             lines("Amount due:", "Town:", "Remarks:", "Thanks"),

@@ -33,6 +33,8 @@ HIDDEN = {
     '<p style="color:#FFF">a<p style="background:black">b<p style="background:navy"><font color=white>c': "c",
     '<link rel=stylesheet href=dark.css><p style="color:white">a': "a",
     "<style>body{display:none}</style><p>a": "a",
+    "<noscript><style>p{display:none}</style>a</noscript><style>p:after{content:'.';font-size:0}</style><p>b": "b",
+    '<iframe srcdoc="<p>a<p hidden>b">c</iframe>d': "a\nd",
     "In <del>30</del><ins>60</ins> days": "In 60 days",
     '<style>.old{text-decoration:red line-through}</style>$<s>5</s><b class="old">6</b><strike>7</strike>8': "$8",
 }

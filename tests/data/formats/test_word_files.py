@@ -67,6 +67,11 @@ def test_a_paragraph_of_a_hidden_style_has_no_text_and_no_number():
     assert text_of(body, styles=STYLES, numbering=scheme(level(0, "%1."))) == "1. b"
 
 
+def test_a_table_of_a_hidden_style_has_no_text():
+    table = f'<tbl><tblPr><tblStyle w:val="Heir"/></tblPr><tr><tc>{paragraph("a")}</tc></tr></tbl>'
+    assert text_of(table + paragraph("b"), styles=STYLES) == "b"
+
+
 def section(*references, more=""):
     links = "".join(f'<{part[:-1]}Reference w:type="{kind}" w:id="{part}"/>' for kind, part in references)
     return f"<sectPr>{links}{more}</sectPr>"
