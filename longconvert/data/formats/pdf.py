@@ -12,7 +12,7 @@ from pypdfium2 import raw
 
 from ..files import ReadOptions
 from . import layout
-from .pdf_drawing import Box, Drawing, activate, annotations, has_marks
+from .pdf_drawing import CORRECTED, Box, Drawing, activate, annotations, has_marks
 from .pdf_letters import BROKEN, HIDDEN, Letters
 
 WORD = re.compile(f"[\\w{BROKEN}-]+")
@@ -62,8 +62,8 @@ def pdf_pages(file: IO[bytes], name: str, options: ReadOptions) -> list[str]:
 
 def _page_text(drawing: Drawing) -> tuple[str, bool]:
     """A page's text with what was written on it later, and whether the page is a scan."""
-    corrections = [text for text in drawing.texts.values() if text.is_correction]
-    activate((text for text in drawing.texts.values() if not text.is_correction), True)
+    corrections = [text for text in drawing.texts.values() if text.layer == CORRECTED]
+    activate((text for text in drawing.texts.values() if text.layer != CORRECTED), True)
     letters = Letters(drawing)
     runs = letters.runs
     additions: dict[int, str] = defaultdict(str)  # By the letter that each comes before.

@@ -29,6 +29,8 @@ UNPAINTED_MODES = (raw.FPDF_TEXTRENDERMODE_INVISIBLE, raw.FPDF_TEXTRENDERMODE_CL
 COVERING_ANNOTATIONS = (raw.FPDF_ANNOT_SQUARE, raw.FPDF_ANNOT_INK, raw.FPDF_ANNOT_STAMP, raw.FPDF_ANNOT_FREETEXT)
 # What was last drawn at a point. A correction is a shape that was put over text.
 TEXT, SHAPE, CORRECTION, LARGE_PICTURE = 1, 2, 3, 4
+# Text is taken away in layers, from the last, so that hidden text does not pass for seen where other text crosses it.
+FIRST, OVERPRINTED, CORRECTED = 0, 1, 2
 
 
 @dataclass(slots=True)
@@ -38,7 +40,7 @@ class TextObject:
     handle: raw.FPDF_PAGEOBJECT
     area: Area
     has_outline: bool  # Its font draws something.
-    is_correction: bool = False  # It was written over other text that had been covered.
+    layer: int = FIRST
     is_transcript: bool = False  # It spells out a picture, as the text from OCR does.
     is_seen: bool = True
 
@@ -53,7 +55,6 @@ class Drawing:
         self.picture = self._render()
         self.texts: dict[bytes, TextObject] = {}  # By the address of each.
         self.strokes: list[Box] = []  # Level lines, which may strike text out.
-        self.has_overprint = False
         self.picture_area = 0
         self.uppermost = np.zeros(self.picture.shape, np.uint8)
         self.has_text = np.zeros(self.picture.shape, bool)
@@ -66,16 +67,12 @@ class Drawing:
         for annotation, box in annotations(page):
             self._add_annotation(annotation, box)
 
-        # Corrections go first, so that the text under them does not pass for seen.
         self.backdrop = self.picture
-        self.changed: dict[bool, np.ndarray] = {}
-        for is_correction in (True, False):
-            if layer := [text for text in self.texts.values() if text.is_correction == is_correction]:
-                activate(layer, False)
-                before, self.backdrop = self.backdrop, self._render()
-                self.changed[is_correction] = (
-                    np.maximum(before, self.backdrop) - np.minimum(before, self.backdrop) > FAINTEST
-                )
+        self.changed: dict[int, np.ndarray] = {}  # For each layer, the pixels that its text paints.
+        for layer in sorted({text.layer for text in self.texts.values()}, reverse=True):
+            activate((text for text in self.texts.values() if text.layer == layer), False)
+            before, self.backdrop = self.backdrop, self._render()
+            self.changed[layer] = np.maximum(before, self.backdrop) - np.minimum(before, self.backdrop) > FAINTEST
         for text in self.texts.values():
             self._judge(text)
 
@@ -98,11 +95,11 @@ class Drawing:
         rows, columns = text.area
         middle = (rows.start + rows.stop) // 2
         below = self.uppermost[middle : middle + 1, columns.start + 2 : columns.stop - 2].tobytes()
-        text.is_correction = CORRECTION in below
-        self.has_overprint |= TEXT in below
-        if box[3] - box[1] < TALLEST_LINE:
+        is_tall = box[3] - box[1] > TALLEST_LINE
+        text.layer = CORRECTED if CORRECTION in below else OVERPRINTED if is_tall or TEXT in below else FIRST
+        if not is_tall:
             self.has_text[text.area] = True
-            if not text.is_correction:
+            if text.layer != CORRECTED:
                 self.uppermost[text.area] = TEXT
 
     def _add_shape(self, handle: raw.FPDF_PAGEOBJECT, box: Box) -> None:
@@ -134,20 +131,26 @@ class Drawing:
                 self.strokes.append((min(quad.x1, quad.x3), middle, max(quad.x2, quad.x3), middle))
 
     def _judge(self, text: TextObject) -> None:
-        if self.changed[text.is_correction][text.area].any():
-            return
-        is_unpainted = raw.FPDFTextObj_GetTextRenderMode(text.handle) in UNPAINTED_MODES
-        alpha = ctypes.c_uint(255)
-        raw.FPDFPageObj_GetFillColor(text.handle, ctypes.c_uint(), ctypes.c_uint(), ctypes.c_uint(), alpha)
-        text.is_transcript = is_unpainted or not alpha.value or LARGE_PICTURE in self.uppermost[text.area]
-        text.is_seen = text.is_transcript and has_marks(self.backdrop[text.area])
+        red, green, blue, alpha = (ctypes.c_uint(255) for _ in range(4))
+        has_color = raw.FPDFPageObj_GetFillColor(text.handle, red, green, blue, alpha)
+        mode = raw.FPDFTextObj_GetTextRenderMode(text.handle)
+        is_filled = has_color and mode == raw.FPDF_TEXTRENDERMODE_FILL
+        is_unpainted = mode in UNPAINTED_MODES or (is_filled and not alpha.value)
+        behind = self.backdrop[text.area]
+        if not is_unpainted and self.changed[text.layer][text.area].any():
+            # If the text has the colour of its background, the change was at the edge of its neighbour.
+            grey = (30 * red.value + 59 * green.value + 11 * blue.value) // 100
+            text.is_seen = not is_filled or np.count_nonzero(behind != grey) > behind.size / 50
+        else:
+            text.is_transcript = is_unpainted or LARGE_PICTURE in self.uppermost[text.area]
+            text.is_seen = text.is_transcript and has_marks(behind)
 
     def shows(self, text: TextObject, letter: Box) -> bool:
         """Whether one letter of a text object is seen, and not just a sliver beside a box."""
         if text.is_transcript:
             return not self.is_covered(letter)
         area = self.area(letter)
-        rows, columns = self.changed[text.is_correction][area].nonzero()
+        rows, columns = self.changed[text.layer][area].nonzero()
         if not rows.size:
             return False
         width, height = (letter[2] - letter[0]) * self.scale, (letter[3] - letter[1]) * self.scale

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pypdfium2 import raw
 
 from . import layout
-from .pdf_drawing import Box, Drawing, TextObject
+from .pdf_drawing import OVERPRINTED, Box, Drawing, TextObject
 
 BROKEN = "\ufffe"  # Stands for a hyphen at the end of a line, whose line break PDFium has removed.
 HIDDEN = "\ufdd2"  # Stands for a letter that is not seen.
@@ -60,7 +60,7 @@ class Letters:
             self._order_ligatures(run)
             self._hide_unseen(run)
         self._forget_hidden()
-        if drawing.has_overprint:
+        if OVERPRINTED in drawing.changed:
             self._drop_overprint()
             self._forget_hidden()
         self._mark_shifts()

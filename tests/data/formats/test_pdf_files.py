@@ -27,15 +27,18 @@ def drawn(content, *annotations, page="", group=""):
         return f"<<{entries}/Length {len(text)}>>stream\n{text}\nendstream"
 
     listed = " ".join(f"{number} 0 R" for number, _ in enumerate(annotations, 7))
-    resources = f"/Font<<{FONTS}>>/XObject<</Group 6 0 R>>/ExtGState<</Clear<</ca 0.3>>/Marker<</BM/Multiply>>>>"
+    off = f"{7 + len(annotations)} 0 R"  # A layer that is switched off.
+    resources = f"/Properties<</Off {off}>>"
+    resources += f"/Font<<{FONTS}>>/XObject<</Group 6 0 R>>/ExtGState<</Clear<</ca 0.3>>/Marker<</BM/Multiply>>>>"
     objects = [
-        f"<</Type/Catalog/Pages 2 0 R/AcroForm<</Fields[{listed}]>>>>",
+        f"<</Type/Catalog/Pages 2 0 R/AcroForm<</Fields[{listed}]>>/OCProperties<</OCGs[{off}]/D<</OFF[{off}]>>>>>>",
         "<</Type/Pages/Kids[3 0 R]/Count 1>>",
         f"<</Type/Page/MediaBox[0 0 400 400]{page}/Contents 4 0 R/Resources<<{resources}>>/Annots[{listed}]>>",
         stream(content),
         stream(LETTERS),
         stream(group, "/Subtype/Form/BBox[0 0 400 500]/Matrix[1 0 0 1 0 -100]"),
         *(f"<<{annotation}>>" for annotation in annotations),
+        "<</Type/OCG/Name(Off)>>",
     ]
     body = "".join(f"{number} 0 obj\n{item}\nendobj\n" for number, item in enumerate(objects, 1))
     return f"%PDF-1.4\n{body}trailer<</Root 1 0 R>>\n%%EOF"
@@ -73,6 +76,11 @@ PAGES = {
     "frame": (drawn(FEE + "84 297 30 12 re S"), "Pay Jolly 30 now."),
     "white on black": (drawn(box(0, 20) + at(0, 'Pay 1.5: "-_,|', size=5, state="1 g")), 'Pay 1.5: "-_,|'),
     "unseen": (drawn(at(0, "a", state="1 g") + at(2, "b", state="3 Tr") + at(4, "c", y=900) + at(6, "d")), "d"),
+    "unseen beside seen": (drawn(at(0, "Pay_") + at(3.8, "_white", state="1 g")), "Pay_"),
+    "unseen across seen": (
+        drawn(at(0, "Draft", y=280, size=90, state="/OC/Off BDC") + "EMC" + FEE + at(1, "secret", state="3 Tr")),
+        "Pay Jolly 30 now.",
+    ),
     "struck out": (drawn(at(0, "In 3060 days") + box(3, 2, y=302.5, height=0.5)), "In 60 days"),
     "struck by a note": (
         drawn(FEE, f"/Subtype/StrikeOut{OVER_THE_NAME}/QuadPoints[84 309 114 309 84 297 114 297]"),
