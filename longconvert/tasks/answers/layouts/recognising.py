@@ -51,8 +51,9 @@ def passages(records: Records) -> Iterator[Passage]:
 
 
 def _is_mrqa(record: Fields) -> bool:
-    has_its_fields = [part.has("detectedanswers", "questiontokens") for part in (record, *record.objects("qas")[:1])]
-    return any(has_its_fields)
+    """Its test files have no answers, but the other two fields."""
+    question = next(iter(record.objects("qas")), record)
+    return question.has("detectedanswers") or (question.has("qid") and question.has("questiontokens"))
 
 
 def _flat(record: Fields, options: ReadOptions) -> Iterator[Passage]:
