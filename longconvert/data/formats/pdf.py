@@ -85,7 +85,10 @@ def _page_text(drawing: Drawing) -> tuple[str, bool]:
     text = "".join(written).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     text = layout.mark_shifts(text.replace("\r", "\n").replace(HIDDEN, " "))
     is_scanned = drawing.is_scanned((run.text, len(run.indices)) for run in runs)
-    return layout.without_blank_lines(re.sub(" {2,}", " ", text)), is_scanned
+    lines = (
+        re.sub("[ \t]{2,}", lambda gap: "\t" if "\t" in gap[0] else " ", line).strip() for line in text.split("\n")
+    )
+    return "\n".join(filter(None, lines)), is_scanned
 
 
 def _typed_texts(page: pypdfium2.PdfPage) -> Iterator[tuple[str, Box]]:

@@ -54,6 +54,7 @@ class Letters:
         ):
             if address in drawing.texts:
                 self.runs.append(self._run(drawing.texts[address], list(indices)))
+        self._separate_cells()
         for run in self.runs:
             if self.written[last := run.indices[-1]] == "\2" and raw.FPDFText_IsHyphen(self.handle, last):
                 self.written[last] = BROKEN
@@ -82,7 +83,7 @@ class Letters:
             while index and not self.written[index - 1].isspace():
                 index -= 1
         else:
-            ends = ("\r",) if beside is None else ("\r", " ")
+            ends = ("\r",) if beside is None else ("\r", " ", "\t")
             while index < len(self.written) and self.written[index] not in ends:
                 index += 1
         return index
@@ -102,6 +103,14 @@ class Letters:
 
     def _box(self, index: int) -> Box:
         return self.characters.get_charbox(index)
+
+    def _separate_cells(self) -> None:
+        """A gap as wide as a few letters becomes a tab."""
+        letters = ((index, run.size) for run in self.runs for index in run.indices)
+        for (left, size), (right, _) in itertools.pairwise(letters):
+            is_space = right > left + 1 and set(self.written[left + 1 : right]) == {" "}
+            if is_space and math.dist(self._origin(left), self._origin(right)) > 3 * size:
+                self.written[left + 1 : right] = ["\t"] + [""] * (right - left - 2)
 
     def _forget_hidden(self) -> None:
         for run in self.runs:

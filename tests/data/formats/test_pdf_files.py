@@ -87,6 +87,7 @@ PAGES = {
         "Pay 30 now.",
     ),
     "ruled": (drawn(FEE + box(4, 5, y=298, height=0.5) + box(-5, 50, y=303, height=0.5)), "Pay Jolly 30 now."),
+    "cells": (drawn(at(0, "New York") + at(14, "700") + at(30, "5")), "New York\t700\t5"),
     "raised": (drawn(at(0, "$250") + at(4, "3", y=304, size=6) + at(5, " net")), "$250^3 net"),
     "rise": (drawn("BT/F 10 Tf 60 300 Td(10)Tj 4 Ts(6)Tj 0 Ts(5)Tj ET"), "10^6 5"),
     "lowered": (drawn(at(0, "101") + at(3, "2", y=298, size=7) + at(0, "Next", y=288)), "101_2\nNext"),
