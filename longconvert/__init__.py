@@ -51,7 +51,7 @@ _MODULES = {
     "QACollator": "tasks.qa.features",
     "qa_metrics": "tasks.qa.metrics",
     "qa_answers": "tasks.qa.metrics",
-    "SparseSelfAttention": "modeling.attention.self_attention",
+    "SparseSelfAttention": "backends.registry",  # So that it comes with its back ends.
 }
 _TASK_FUNCTIONS: dict[str, Any] = {f"train_{spec.name}": train_function(spec) for spec in TRAINABLE}
 _TASK_FUNCTIONS |= {f"evaluate_{spec.name}": evaluate_function(spec) for spec in EVALUABLE}

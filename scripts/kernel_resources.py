@@ -16,8 +16,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from longconvert.backends import triton_kernels
-from longconvert.backends.triton_launch import launch_options
+from longconvert.backends.triton import kernels
+from longconvert.backends.triton.launch import launch_options
 
 SHARED_MEMORY_KIB = {75: 64, 80: 163, 86: 99, 90: 227}  # The most for one block of threads, by compute capability.
 WITHOUT_SPILLS = (80, 90)
@@ -40,7 +40,7 @@ class Resources(NamedTuple):
 
 def compile_kernel(name: str, capability: int, dtype: str, head_size: int) -> Any:
     """The variant that needs the most: with dropout and with BigBird's random blocks."""
-    kernel = getattr(triton_kernels, name)
+    kernel = getattr(kernels, name)
     options = launch_options(divmod(capability, 10), DTYPES[dtype], head_size)
     constants = {"HEAD_SIZE": head_size, "PADDED_SIZE": head_size, "BLOCK": options.block}
     constants |= {"PRECISION": options.precision}  # type: ignore[dict-item]

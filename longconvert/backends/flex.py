@@ -11,7 +11,11 @@ from torch.nn.attention.flex_attention import BlockMask, flex_attention
 from transformers.utils import logging
 
 from ..modeling.attention.backend import AttentionInputs, HeadGroup
+from ..modeling.attention.layout import Layout
+from ..modeling.attention.packing import PackedLayout
+from ..modeling.attention.patterns import Pattern, layer_patterns
 from ..modeling.attention.plan import Tiles, local_tiles
+from ..modeling.attention.sdpa import is_dense
 from .sdpa import FastSdpaBackend
 
 logger = logging.get_logger("transformers.longconvert")
@@ -76,23 +80,33 @@ def _compiled_flex_attention() -> Callable[..., Tensor]:
 
 
 class FlexBackend(FastSdpaBackend):
-    def attend_group(self, inputs: AttentionInputs, group: HeadGroup) -> Tensor:
+    def serves(self, inputs: AttentionInputs) -> bool:
         layout = inputs.layout
-        if layout.past or layout.exporting:
-            return super().attend_group(inputs, group)
-        table = None
-        query = group.query
-        needs_cpu_gradients = torch.is_grad_enabled() and query.device.type == "cpu"
-        if not (group.kernel.dropout or group.kernel.relative or needs_cpu_gradients):
-            tile_sets = local_tiles(layout, group.pattern, inputs.tile_size)
-            table = layout.cached(("flex", group.pattern), lambda: _flex_table(tile_sets, len(query), query.device))
-        if table is None:
-            logger.warning_once(
-                "The FlexAttention back end has no attention dropout, no relative bias, no gradients on a CPU and no "
-                "pattern of widely scattered keys; this call uses SDPA."
-            )
-            return super().attend_group(inputs, group)
+        if layout.past or layout.exporting or is_dense(layout) or layout.settings.attention == "linear":
+            return False
+        needs_cpu_gradients = torch.is_grad_enabled() and layout.mask.is_cpu
+        if not (inputs.kernel.dropout or inputs.kernel.relative or needs_cpu_gradients):
+            layouts = [part.layout for part in layout.sub_batches] if isinstance(layout, PackedLayout) else [layout]
+            patterns = layer_patterns(layout.settings, inputs.layer, inputs.heads)
+            if all(_table_of(part, pattern, inputs.tile_size) for part in layouts for pattern in patterns):
+                return True
+        logger.warning_once(
+            "The FlexAttention back end has no attention dropout, no relative bias, no gradients on a CPU and no "
+            "pattern of widely scattered keys; this call uses SDPA."
+        )
+        return False
+
+    def attend_group(self, inputs: AttentionInputs, group: HeadGroup) -> Tensor:
+        table = _table_of(inputs.layout, group.pattern, inputs.tile_size)
+        assert table is not None
         return _attend_flex(table, group)
+
+
+def _table_of(layout: Layout, pattern: Pattern, tile_size: int) -> FlexTable | None:
+    def make() -> FlexTable | None:
+        return _flex_table(local_tiles(layout, pattern, tile_size), layout.mask.numel(), layout.mask.device)
+
+    return layout.cached(("flex", pattern), make)
 
 
 def _attend_flex(table: FlexTable, group: HeadGroup) -> Tensor:

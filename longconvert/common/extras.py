@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 EXTRAS = {
-    "documents": ("cssselect2", "selectolax", "pypdfium2", "python_calamine", "xlsxwriter"),
+    "documents": ("cssselect2", "selectolax", "pypdfium2", "xlrd", "xlsxwriter"),
     "embed": ("sentence_transformers",),
     "summarize": ("rouge_score",),
     "lora": ("peft",),

@@ -7,7 +7,8 @@ from typing import Any
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 from ..backends.dropout import use_cpu_dropout
-from ..backends.registry import choose_backend, register_backends
+from ..backends.products import use_fastest_products
+from ..backends.registry import choose_backend
 from ..checkpoints.joining import add_fallback_imports, family_code
 from ..hub.push_to_hub import complete_repository, refuse_public_repository
 from ..modeling.base import LongPreTrainedModel
@@ -17,7 +18,6 @@ HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "re
 
 
 def extend_models() -> None:
-    register_backends()
     LongPreTrainedModel.from_pretrained = classmethod(from_pretrained)
     LongPreTrainedModel.get_correct_attn_implementation = get_correct_attn_implementation  # type: ignore[method-assign]
     LongPreTrainedModel.post_init = post_init
@@ -70,6 +70,7 @@ def get_correct_attn_implementation(
 def post_init(self: LongPreTrainedModel) -> None:
     super(LongPreTrainedModel, self).post_init()
     use_cpu_dropout(self)
+    use_fastest_products(self)
 
 
 def push_to_hub(self: LongPreTrainedModel, repo_id: str, *, private: bool | None = None, **kwargs: Any) -> Any:

@@ -1,16 +1,16 @@
 """A linear layer that multiplies in 8-bit integers, on oneDNN's kernel for x86 CPUs."""
 
-import copy
 import platform
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-TRAILER = 8  # torch's quantizer ends each token with its scale and its minimum, as two float32.
+from ..backends.cpu.between import between, takes_widths
+
 LIMIT_WITHOUT_VNNI = 63
 TOKENS_PER_THREAD = 512  # Fewer at a time would stay in nearer caches, but each call of the kernel has a cost.
 
@@ -58,6 +58,13 @@ def weight_limit() -> int:
     return 127 if (sums == 64 * 255 * 127).all() else LIMIT_WITHOUT_VNNI
 
 
+class Rounded(NamedTuple):
+    """Tokens in 256 levels, each of which stands for `level * scale + minimum`."""
+
+    levels: Tensor  # (tokens, inputs), in uint8.
+    scaling: Tensor  # (tokens, 2): the scale and the minimum.
+
+
 class Int8Linear(nn.Module):
     """Weights are scaled by output channel and inputs by token, so a token's result depends on that token alone.
 
@@ -92,7 +99,7 @@ class Int8Linear(nn.Module):
         scales = widened.abs().amax(1).clamp(min=1e-12) / (limit or weight_limit())
         levels = (widened / scales[:, None]).round()
         buffers = {
-            "weight": functional.pad(levels, (0, TRAILER)).to(torch.int8),
+            "weight": levels.to(torch.int8).contiguous(),
             "scales": scales,
             "zeros": torch.zeros_like(scales, dtype=torch.long),
             "sums": levels.sum(1) * scales,
@@ -105,35 +112,41 @@ class Int8Linear(nn.Module):
         self.packed = _pack(self.weight)
 
     def forward(self, hidden: Tensor) -> Tensor:
-        return self.in_pieces(hidden, 1)[0]
+        return project([self], hidden)[0]
 
-    def in_pieces(self, hidden: Tensor, count: int) -> list[Tensor]:
-        """The output, cut into `count` tensors of equally many channels."""
-        tokens = hidden.detach().reshape(-1, self.in_features)
-        size = TOKENS_PER_THREAD * torch.get_num_threads()
-        if count == 1 and len(tokens) <= size:
-            sums, scale, minimum = self._multiply(tokens)
-            outputs = [torch.addcmul(self.bias, sums, scale, out=sums).addcmul_(minimum, self.sums)]
+    def round(self, tokens: Tensor) -> Rounded:
+        """(tokens, inputs), contiguous and in float32, as the product takes them."""
+        if takes_widths(self.in_features):
+            rounded, arguments = self.empty_input(len(tokens))
+            between(tokens, **arguments)
+            return rounded
+        smooth = torch.addcmul(self.shift, tokens, self.narrowing) if self.smooths else tokens
+        rows = torch.ops.quantized.embedding_bag_byte_prepack(smooth)  # Each ends with its scale and its minimum.
+        return Rounded(rows[:, : self.in_features].contiguous(), rows.view(torch.float32)[:, -2:].contiguous())
+
+    def multiply(self, rounded: Rounded, output: Tensor) -> None:
+        """Write the layer's output, (tokens, outputs)."""
+        if takes_widths(self.out_features):
+            self.multiply_and(rounded, output=output)
         else:
-            outputs = [tokens.new_empty(len(tokens), self.out_features // count) for _ in range(count)]
-            for first in range(0, len(tokens), size):
-                sums, scale, minimum = self._multiply(tokens[first : first + size])
-                pieces = (tensor.chunk(count, -1) for tensor in (sums, self.bias, self.sums))
-                for output, piece, bias, weight_sums in zip(outputs, *pieces, strict=True):
-                    torch.addcmul(bias, piece, scale, out=output[first : first + size]).addcmul_(minimum, weight_sums)
-        return [output.view(*hidden.shape[:-1], output.shape[1]) for output in outputs]
+            sums = _product(rounded.levels, self.packed, self.scales, self.zeros)
+            scale, minimum = rounded.scaling.split(1, dim=1)
+            torch.addcmul(self.bias, sums, scale, out=output).addcmul_(minimum, self.sums)
 
-    def _multiply(self, tokens: Tensor) -> tuple[Tensor, ...]:
-        """The weights times each token's levels, and the scale and minimum for which those levels stand."""
-        smooth = torch.addcmul(self.shift, tokens, self.narrowing) if self.smooths else tokens.contiguous()
-        levels = torch.ops.quantized.embedding_bag_byte_prepack(smooth)
-        scale, minimum = levels.view(torch.float32)[:, -2:].split(1, dim=1)
-        return _product(levels, self.packed, self.scales, self.zeros), scale, minimum
+    def multiply_and(self, rounded: Rounded, **steps: Any) -> None:
+        """The product, and then one pass over its result with some further steps of `between`."""
+        sums = _product(rounded.levels, self.packed, self.scales, self.zeros)
+        between(sums, scaling=rounded.scaling, weight_sums=self.sums, bias=self.bias, **steps)
 
-    def can_join(self, other: "Int8Linear") -> bool:
-        """Whether both have as many outputs, and round their input alike."""
-        if self.out_features != other.out_features:
-            return False
+    def empty_input(self, count: int) -> tuple[Rounded, dict[str, Any]]:
+        """Room for so many rounded tokens, and the arguments with which `between` fills it."""
+        rounded = Rounded(
+            self.bias.new_empty(count, self.in_features, dtype=torch.uint8), self.bias.new_empty(count, 2)
+        )
+        smoothing = {"narrowing": self.narrowing, "shift": self.shift} if self.smooths else {}
+        return rounded, {"levels": rounded.levels, "next_scaling": rounded.scaling, **smoothing}
+
+    def rounds_like(self, other: "Int8Linear") -> bool:
         return torch.equal(self.shift, other.shift) and torch.equal(self.narrowing, other.narrowing)
 
     def extra_repr(self) -> str:
@@ -148,11 +161,57 @@ class Int8Linear(nn.Module):
         self.packed = _pack(self.weight)
 
 
-def joined(layers: Sequence[Int8Linear]) -> Int8Linear:
-    """One layer with the output channels of several that round their input alike."""
-    result = copy.deepcopy(layers[0])
-    for name in ("weight", "scales", "zeros", "sums", "bias"):
-        setattr(result, name, torch.cat([getattr(layer, name) for layer in layers]))
-    result.out_features = len(result.weight)
-    result.packed = _pack(result.weight)
-    return result
+def project(layers: Sequence[Int8Linear], hidden: Tensor) -> list[Tensor]:
+    """The outputs of layers that round their input alike, which is then rounded once."""
+    tokens = _as_rows(hidden, layers[0])
+    outputs = [tokens.new_empty(len(tokens), layer.out_features) for layer in layers]
+    for rows in _slices(len(tokens)):
+        rounded = layers[0].round(tokens[rows])
+        for layer, output in zip(layers, outputs, strict=True):
+            layer.multiply(rounded, output[rows])
+    return [output.view(*hidden.shape[:-1], output.shape[1]) for output in outputs]
+
+
+class FusedLayerEnd(NamedTuple):
+    """All that follows attention in a layer laid out as BERT's, with one pass between each two products."""
+
+    mix: Int8Linear
+    mix_norm: nn.LayerNorm
+    widen: Int8Linear
+    narrow: Int8Linear
+    narrow_norm: nn.LayerNorm
+
+    def is_possible(self) -> bool:
+        """Whether no layer stayed in fp32, and the C code is there."""
+        if not all(isinstance(layer, Int8Linear) for layer in (self.mix, self.widen, self.narrow)):
+            return False
+        return takes_widths(self.narrow.in_features, self.narrow.out_features)
+
+    def __call__(self, attended: Tensor, hidden: Tensor) -> Tensor:
+        attended, tokens = _as_rows(attended, self.mix), _as_rows(hidden, self.widen)
+        output = torch.empty_like(tokens)
+        for rows in _slices(len(tokens)):
+            states = output[rows]  # It holds the first LayerNorm's output, until the second's takes its place.
+            mixed, rounding = self.widen.empty_input(len(states))
+            norm = _add_and_norm(tokens[rows], self.mix_norm)
+            self.mix.multiply_and(self.mix.round(attended[rows]), **norm, output=states, **rounding)
+            wide, rounding = self.narrow.empty_input(len(states))
+            self.widen.multiply_and(mixed, has_gelu=True, **rounding)
+            self.narrow.multiply_and(wide, **_add_and_norm(states, self.narrow_norm), output=states)
+        return output.view(hidden.shape)
+
+
+def _add_and_norm(residual: Tensor, norm: nn.LayerNorm) -> dict[str, Any]:
+    return {"residual": residual, "norm_weight": norm.weight, "norm_bias": norm.bias, "epsilon": norm.eps}
+
+
+def _as_rows(hidden: Tensor, layer: Int8Linear) -> Tensor:
+    """The C code reads memory as it finds it, so a copy that was cast or moved must not reach it."""
+    if layer.bias.dtype != torch.float32 or not (layer.bias.is_cpu and hidden.is_cpu):
+        raise ValueError("An int8 model runs on the CPU and in float32. Move or cast the original, and optimize that.")
+    return hidden.detach().reshape(-1, layer.in_features).float().contiguous()
+
+
+def _slices(count: int) -> Iterator[slice]:
+    size = TOKENS_PER_THREAD * torch.get_num_threads()
+    return (slice(first, first + size) for first in range(0, count, size))

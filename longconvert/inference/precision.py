@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 from transformers import PreTrainedModel
 
+from ..backends.products import linear, use_fastest_products
 from ..backends.registry import attention_modules
 from .int8 import Int8Linear, check_int8, runs_int8
 from .quantizing import (
     MODEL_LIMIT,
-    join_projections,
+    fuse_steps,
     make_rounding_independent,
     quantize,
     read_probe,
@@ -87,11 +88,12 @@ def _copy_in(model: PreTrainedModel, precision: str) -> tuple[PreTrainedModel, f
         shared[id(parameter)] = nn.Parameter(parameter.detach(), requires_grad=False)
     result = copy.deepcopy(model, shared).eval().float()
     if precision == "fp32":
+        use_fastest_products(result)
         return result, 0.0
     expected = read_probe(result, seed=1)
     if precision == "int8":
         quantize(result)
-        join_projections(result)
+        fuse_steps(result)
         make_rounding_independent(result)
     else:
         _to_bfloat16(result)
@@ -167,7 +169,7 @@ def time_linear_layers(model: PreTrainedModel) -> dict[str, float]:
         weight = weight.float()
         tokens = torch.ones(256 if device.type == "cpu" else 4096, weight.shape[1], device=device)
         calls: dict[str, Any] = {
-            "fp32": (nn.functional.linear, tokens, weight),
+            "fp32": (linear, tokens, weight),
             "bf16": (nn.functional.linear, tokens.bfloat16(), weight.bfloat16()),
         }
         if "int8" in seconds:

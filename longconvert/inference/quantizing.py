@@ -8,12 +8,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel
+from transformers.activations import GELUActivation
 from transformers.pytorch_utils import Conv1D
 
+from ..backends.products import linear
 from ..backends.registry import attention_modules
 from ..backends.sdpa import merge_cloned_layers
+from ..modeling.layers import LongBertStyleLayer
+from ..modeling.models.modeling_long_distilbert import LongDistilBertLayer
 from ..verification.probes import encoder_of
-from .int8 import Int8Linear, joined
+from .int8 import FusedLayerEnd, Int8Linear, project
 
 logger = logging.getLogger("longconvert")
 
@@ -111,12 +115,27 @@ def quantize(model: PreTrainedModel, weight_limit: int | None = None) -> None:
         logger.info("%d of %d layers stay in fp32, since int8 harms them", len(in_int8) - len(chosen), len(in_int8))
 
 
-def join_projections(model: nn.Module) -> None:
-    """Make the query, the key and the value with one rounding of the input and one product."""
+def fuse_steps(model: nn.Module) -> None:
+    """Round the input of the query, key and value once, and make one pass of all that lies between later products."""
     for attention in attention_modules(model):
         layers = [getattr(attention, name) for name in attention.projection_names]
-        if layers and all(isinstance(layer, Int8Linear) and layer.can_join(layers[0]) for layer in layers):
-            attention.joint_projection = partial(joined(layers).in_pieces, count=len(layers))
+        if layers and all(isinstance(layer, Int8Linear) and layer.rounds_like(layers[0]) for layer in layers):
+            attention.joint_projection = partial(project, layers)
+    for layer in model.modules():
+        if isinstance(layer, LongBertStyleLayer):
+            mix, widen, narrow = layer.attention.output, layer.intermediate, layer.output
+            activation = widen.intermediate_act_fn
+            end = FusedLayerEnd(mix.dense, mix.LayerNorm, widen.dense, narrow.dense, narrow.LayerNorm)
+        elif isinstance(layer, LongDistilBertLayer):
+            mix, ffn = layer.attention.out_lin, layer.ffn
+            activation = ffn.activation
+            end = FusedLayerEnd(
+                layer.attention.out_lin, layer.sa_layer_norm, ffn.lin1, ffn.lin2, layer.output_layer_norm
+            )
+        else:
+            continue
+        if type(activation) is GELUActivation and end.is_possible():
+            layer.finish = end  # type: ignore[method-assign]
 
 
 class BlockLinear(nn.Module):
@@ -130,7 +149,7 @@ class BlockLinear(nn.Module):
     def forward(self, hidden: Tensor) -> Tensor:
         tokens = hidden.reshape(-1, hidden.shape[-1])
         blocks = functional.pad(tokens, (0, 0, 0, -len(tokens) % BLOCK_TOKENS)).split(BLOCK_TOKENS)
-        output = torch.cat([functional.linear(block, self.weight, self.bias) for block in blocks])
+        output = torch.cat([linear(block, self.weight, self.bias) for block in blocks])
         return output[: len(tokens)].unflatten(0, hidden.shape[:-1])
 
 

@@ -13,12 +13,12 @@ from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttenti
 
 from .attention.layout import Layout, make_layout
 from .attention.packing import packed
-from .attention.projections import is_plain_linear
+from .attention.projections import OUR_HOOKS, is_plain_linear
 from .attention.self_attention import SparseSelfAttention
 
 FEED_FORWARD_TOKENS = 1024
 # These libraries' hooks gather weights, or record outputs only when those are asked for.
-LIBRARIES_WITH_HARMLESS_HOOKS = ("transformers.", "torch.distributed.", "deepspeed.")
+LIBRARIES_WITH_HARMLESS_HOOKS = ("transformers.", "torch.distributed.", "deepspeed.", OUR_HOOKS)
 
 
 def is_watched(modules: Iterable[nn.Module]) -> bool:
@@ -128,9 +128,9 @@ class LongBertStyleLayer:
 
 def finishes_in_slices(layer: Any, hidden: Tensor) -> bool:
     """Whether all that follows attention should run slice by slice, so that each slice stays in a CPU's caches."""
-    if torch.compiler.is_compiling() or layer.training or torch.is_grad_enabled() or hidden.device.type != "cpu":
+    if torch.compiler.is_compiling() or layer.training or hidden.requires_grad or hidden.device.type != "cpu":
         return False
-    return hidden.shape[1] > FEED_FORWARD_TOKENS and not is_watched(layer.children())
+    return not is_watched(layer.children())
 
 
 def in_slices(function: Callable[..., Tensor], hidden: Tensor, *others: Tensor) -> Tensor:

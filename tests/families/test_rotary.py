@@ -8,6 +8,7 @@ import torch
 from tiny import close, run
 
 import longconvert
+from longconvert.backends.cpu.backend import CpuBackend
 from longconvert.modeling.attention import sdpa
 from longconvert.modeling.attention.layout import Layout
 from longconvert.modeling.attention.packing import packed
@@ -94,6 +95,7 @@ def test_the_check_of_a_conversion_reaches_the_sparse_layers_of_a_long_source(tm
     longconvert.convert(source, tmp_path / "long")
     assert tiny.auto("").from_pretrained(tmp_path / "long").config.longconvert["dense_up_to"] == 8192
     monkeypatch.setattr(sdpa, "attend_tiles", lambda query, *_: query.new_zeros(len(query) + 1, *query.shape[1:]))
+    monkeypatch.setattr(CpuBackend, "serves", lambda *_: False)
     with pytest.raises(longconvert.VerificationError):
         longconvert.convert(source, tmp_path / "broken")
 

@@ -1,6 +1,7 @@
 """`optimize`. Nothing here depends on how long anything takes."""
 
 import copy
+import ctypes
 import logging
 
 import pytest
@@ -8,6 +9,8 @@ import tiny
 import torch
 from tiny import close, run
 
+from longconvert.backends.cpu import build, library
+from longconvert.backends.cpu.between import between
 from longconvert.inference import int8, precision, quantizing
 from longconvert.inference.int8 import Int8Linear
 from longconvert.inference.precision import optimize
@@ -105,6 +108,44 @@ def test_a_token_is_exactly_the_same_beside_any_other(inputs, outputs):
     assert error(together[2:], torch.nn.functional.linear(tokens[2:], weight, bias)) < 0.02
 
 
+@pytest.mark.skipif(library.library() is None, reason="needs the compiled kernel")
+@pytest.mark.parametrize("instruction_set", library.instruction_sets())
+def test_the_pass_between_products_equals_torchs_steps(instruction_set, monkeypatch):
+    monkeypatch.setattr(library, "library", lambda: ctypes.CDLL(build.library_path(instruction_set)))
+    torch.manual_seed(0)
+    sums, residual, output = 3 * torch.randn(3, 37, 48)
+    weight_sums, bias, weight, norm_bias, narrowing, shift = torch.randn(6, 48)
+    scaling, next_scaling, levels = torch.rand(37, 2), torch.empty(37, 2), torch.empty(37, 48, dtype=torch.uint8)
+    sums[0] *= 1e4
+    steps = {"scaling": scaling, "weight_sums": weight_sums, "bias": bias, "has_gelu": True, "output": output}
+    expected = torch.nn.functional.gelu(sums * scaling[:, :1] + weight_sums * scaling[:, 1:] + bias)
+    between(sums, **steps)
+    close(output, expected, 3e-6)
+
+    steps |= {"residual": residual, "norm_weight": weight, "norm_bias": norm_bias, "epsilon": 0.1}
+    between(sums, **steps, levels=levels, next_scaling=next_scaling, narrowing=narrowing, shift=shift)
+    close(output, torch.nn.functional.layer_norm(expected + residual, (48,), weight, norm_bias, 0.1), 1e-5)
+    scale, minimum = next_scaling.split(1, dim=1)
+    assert ((levels * scale + minimum - (output * narrowing + shift)).abs() <= 0.501 * scale).all()
+    assert (levels.amin(1) == 0).all() and (levels.amax(1) == 255).all()
+
+
+@pytest.mark.parametrize("family", ["bert", "distilbert"])
+def test_int8_is_the_same_without_the_compiled_code(family, monkeypatch):
+    model, inputs = tiny.unlike(tiny.convert(tiny.source(family))), tiny.batch([150, 20])
+    fast = optimize(model, "int8")
+    fused = [layer for layer in fast.modules() if "finish" in vars(layer)]
+    assert len(fused) == (model.config.num_hidden_layers if library.library() else 0)
+    expected = run(fast, inputs)
+    monkeypatch.setattr(library, "library", lambda: None)
+    assert error(run(optimize(model, "int8"), inputs), expected) < error(expected, run(model, inputs)) / 2
+
+
+def test_an_int8_copy_that_was_cast_is_refused():
+    with pytest.raises(ValueError, match="in float32"):
+        optimize(tiny.convert(tiny.source("bert")), "int8").bfloat16()(**tiny.batch([50]))
+
+
 def test_an_outlying_channel_does_not_use_up_the_levels():
     torch.manual_seed(0)
     weight, tokens = torch.randn(64, 64), torch.randn(200, 64)
@@ -140,7 +181,7 @@ def test_a_layer_that_int8_harms_stays_in_fp32(caplog):
 def test_a_precision_whose_output_is_off_is_refused_and_auto_takes_the_next(monkeypatch):
     model = tiny.convert(tiny.source("bert"))
     monkeypatch.setattr(precision, "time_linear_layers", lambda _: {"fp32": 1, "bf16": 0.5, "int8": 0.3})
-    monkeypatch.setattr(precision, "join_projections", lambda copy: copy.encoder.layer[1].output.dense.scales.neg_())
+    monkeypatch.setattr(precision, "fuse_steps", lambda copy: copy.encoder.layer[1].output.dense.scales.neg_())
     with pytest.raises(ValueError, match="off that in fp32"):
         optimize(model, "int8")
     assert optimize(model).precision == "bf16"
@@ -149,7 +190,7 @@ def test_a_precision_whose_output_is_off_is_refused_and_auto_takes_the_next(monk
 
 
 def test_auto_chooses_among_what_torch_can_run(monkeypatch):
-    monkeypatch.setattr(torch.ops.quantized, "embedding_bag_byte_prepack", None)
+    monkeypatch.setattr(torch.ops.onednn, "qlinear_pointwise", None)
     monkeypatch.setattr(int8, "_has_int8_operators", int8._has_int8_operators.__wrapped__)
     model = tiny.convert(tiny.source("bert"))
     assert optimize(model).precision in ("fp32", "bf16")

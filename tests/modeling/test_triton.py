@@ -17,13 +17,14 @@ from tiny import close, run
 from transformers import BertConfig
 
 from longconvert import SparseSelfAttention
-from longconvert.backends import triton_backend
+from longconvert.backends.registry import recording_backends
+from longconvert.backends.triton import backend as triton_backend
 from longconvert.modeling.attention.kernel import Kernel
 from longconvert.modeling.attention.layout import Layout
 from longconvert.modeling.attention.patterns import SlidingWindow
 from longconvert.modeling.settings import Settings
 
-triton_launch = pytest.importorskip("longconvert.backends.triton_launch")
+triton_launch = pytest.importorskip("longconvert.backends.triton.launch")
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 BIGBIRD = {"attention": "bigbird", "random_blocks": 1, "random_bias": -2.0}
@@ -212,7 +213,7 @@ def test_a_new_length_compiles_nothing():
     for lengths in ([100], [1], [256, 16], [1000, 333, 17]):
         mask = signed_mask(lengths, 50)
         attention(torch.randn(*mask.shape, 16, device=DEVICE), mask)[0].sum().backward()
-        kernels = (triton_launch.triton_kernels.forward, triton_launch.triton_kernels.backward_keys)
+        kernels = (triton_launch.kernels.forward, triton_launch.kernels.backward_keys)
         counts.append([len(kernel.device_caches[0][0]) for kernel in kernels])
     assert counts == counts[:1] * 4
 
@@ -228,25 +229,26 @@ def test_what_the_kernel_does_not_serve_runs_on_sdpa(family, head, launches):
     assert not launches
 
 
-@pytest.mark.parametrize("fault", ["wrong", "broken"])
+@pytest.mark.parametrize("fault", [{"scale": 1.0}, {"dropout": 0.2}, {"random_bias": 0.0}, "broken"], ids=str)
 def test_a_kernel_that_fails_its_first_check_is_not_used(fault, monkeypatch, caplog):
+    attention = module(dropout=1e-9 * ("dropout" in fault), **BIGBIRD if "random_bias" in fault else {}).train()
     attend = triton_launch.attend_blocks
 
-    def faulty(query, key, value, table, kernel):
+    def faulty(query, key, value, table, kernel, seeds=None):
         if fault == "broken":
             raise RuntimeError("Failed to find C compiler")
-        return attend(query, key, value, table, replace(kernel, scale=1.0))
+        return attend(query, key, value, table, replace(kernel, **fault), seeds)
 
     monkeypatch.setattr(triton_launch, "attend_blocks", faulty)
     monkeypatch.setattr(triton_backend, "_agrees_with_sdpa", triton_backend._agrees_with_sdpa.__wrapped__)
-    with caplog.at_level(logging.WARNING, "longconvert"):
-        compare_with_oracle(module(), signed_mask([40], 30))
-    assert "attention uses SDPA" in caplog.text
+    with caplog.at_level(logging.WARNING, "longconvert"), recording_backends(attention) as names:
+        compare_with_oracle(attention, signed_mask([40], 30))
+    assert "attention uses SDPA" in caplog.text and names == {"sdpa"}
 
 
 def test_the_kernel_is_chosen_by_name_and_its_absence_names_the_extra(qa_model, monkeypatch):
     load = tiny.auto("QuestionAnswering").from_pretrained
-    assert load(qa_model).config._attn_implementation == "sdpa"
+    assert load(qa_model).config._attn_implementation != "triton"
     assert load(qa_model, attn_implementation="triton").bert.config._attn_implementation == "triton"
     monkeypatch.setattr("longconvert.backends.registry.find_spec", lambda name: None)
     with pytest.raises(ImportError, match="`triton` extra"):

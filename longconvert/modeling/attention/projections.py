@@ -12,6 +12,7 @@ from .packing import PackedLayout
 from .plan import Tiles
 
 QUERY, KEY, VALUE = range(3)
+OUR_HOOKS = "longconvert.backends.products"  # They only choose the library that multiplies.
 
 
 class Rotary(NamedTuple):
@@ -88,20 +89,19 @@ class Projections:
     def attend_globally(self, layout: Layout, tiles: Tiles, kernel: Kernel) -> Tensor:
         """The outputs of each sequence's tile of global tokens: (batch, heads, global tokens, head size)."""
         query = self.global_queries(layout, tiles.queries)
-        if self._can_fold(layout, query, kernel):
+        if self.can_fold(layout, tiles, kernel):
             return self._attend_folded(query, tiles, kernel)
         key = layout.by_sequence(self.global_states(KEY))
         return kernel(query, key, layout.by_sequence(self.global_states(VALUE)), tiles)
 
-    def _can_fold(self, layout: Layout, query: Tensor, kernel: Kernel) -> bool:
+    def can_fold(self, layout: Layout, tiles: Tiles, kernel: Kernel) -> bool:
         """Folding costs less than projecting while there are fewer queries than a head has dimensions.
 
         It never forms the keys, so it cannot rotate them or score them against a table.
         """
         if not self.global_layers or layout.exporting or self.rotary or kernel.relative:
             return False
-        _, _, count, head_size = query.shape
-        return count < head_size and all(map(is_plain_linear, self.global_layers[KEY:]))
+        return tiles.queries.shape[1] < self.head_shape[1] and all(map(is_plain_linear, self.global_layers[KEY:]))
 
     def _attend_folded(self, query: Tensor, tiles: Tiles, kernel: Kernel) -> Tensor:
         """Attend for a few global queries without projecting every token.
@@ -134,5 +134,6 @@ def split_heads(states: Tensor, heads: int, head_size: int) -> Tensor:
 
 def is_plain_linear(module: nn.Module) -> bool:
     """Whether a module is no more than its weight and bias. Adapters, quantisation, hooks and offloading add to it."""
-    hooked = module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)
+    hooks = [*module._forward_hooks.values(), *module._forward_pre_hooks.values()]
+    hooked = "forward" in vars(module) or any(getattr(hook, "__module__", "") != OUR_HOOKS for hook in hooks)
     return type(module) is nn.Linear and type(module.weight) is nn.Parameter and not hooked

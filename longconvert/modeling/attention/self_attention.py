@@ -151,7 +151,10 @@ class SparseSelfAttention(nn.Module):
         # Reentrant checkpointing runs first without gradients, and must draw the same dropout both times.
         # Under ZeRO-3 every process must call the same modules, whether or not it has global tokens.
         may_learn = self.training or torch.is_grad_enabled() or is_deepspeed_zero3_enabled()
-        return AttentionInputs(projections, layout, kernel, layer, layers, self.tile_size, may_learn)
+        tile_size = self.tile_size
+        if not (hidden.is_cpu or layout.exporting or relative or settings.attention == "bigbird"):
+            tile_size = max(tile_size, settings.window_of(layer) // 2)  # Then each key is copied about three times.
+        return AttentionInputs(projections, layout, kernel, layer, layers, tile_size, may_learn)
 
     def project(self, hidden: Tensor, cache: Cache | None = None) -> tuple[Tensor, ...]:
         """The local query, key and value, each (batch * tokens, heads, head size)."""

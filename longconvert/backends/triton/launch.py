@@ -6,11 +6,13 @@ import torch
 import triton
 from torch import Tensor
 
-from ..modeling.attention.kernel import Kernel
-from . import triton_kernels
+from ...modeling.attention.kernel import Kernel
+from . import kernels
 from .blocks import BlockTable, Pairs
 
 SMALLEST_PRODUCT = 16  # Triton multiplies no smaller matrices.
+
+Seeds = tuple[Tensor | None, Tensor | None]  # For dropout: the queries' and the keys'.
 
 
 class LaunchOptions(NamedTuple):
@@ -32,9 +34,8 @@ def launch_options(capability: tuple[int, int], dtype: torch.dtype, head_size: i
         if 32 < head_size <= 64:
             return LaunchOptions(block=32, num_warps=8, num_stages=1, precision="tf32x3")
         return LaunchOptions(block=16, num_warps=4, num_stages=1, precision="tf32x3")
-    # Before Hopper, the registers cannot hold the largest case while the next block is loaded ahead.
-    stages = 1 if capability < (9, 0) and 32 < head_size <= 64 else 2
-    return LaunchOptions(block=32 if is_wide else 64, num_warps=4, num_stages=stages, precision="ieee")
+    is_small = is_wide or capability < (9, 0)  # Before Hopper, blocks of 64 leave no register to spare.
+    return LaunchOptions(block=32 if is_small else 64, num_warps=4, num_stages=2, precision="ieee")
 
 
 def options_for(query: Tensor) -> LaunchOptions:
@@ -44,30 +45,41 @@ def options_for(query: Tensor) -> LaunchOptions:
     return launch_options(torch.cuda.get_device_capability(query.device), query.dtype, query.shape[2])
 
 
-def attend_blocks(query: Tensor, key: Tensor, value: Tensor, table: BlockTable, kernel: Kernel) -> Tensor:
-    """Attention over (tokens, heads, head size). Queries in no block get zeros."""
+def attend_blocks(
+    query: Tensor, key: Tensor, value: Tensor, table: BlockTable, kernel: Kernel, seeds: Seeds | None = None
+) -> Tensor:
+    """Attention over (tokens, heads, head size). Queries in no block get zeros. By default `seeds` are drawn."""
+    seeds = (seeds or (dropout_seeds(query), dropout_seeds(key))) if kernel.dropout else (None, None)
     query, key, value = map(_with_contiguous_heads, (query, key, value))
-    return _BlockAttention.apply(query, key, value, table, kernel)
+    return _BlockAttention.apply(query, key, value, table, kernel, seeds)
 
 
 def _with_contiguous_heads(states: Tensor) -> Tensor:
     return states if states.stride()[1:] == (states.shape[2], 1) else states.contiguous()
 
 
-def _dropout_seeds(states: Tensor) -> Tensor:
+def dropout_seeds(states: Tensor) -> Tensor:
     """A random word for each head and token. torch draws them, so its seed and gradient checkpointing hold."""
     tokens, heads, _ = states.shape
     return torch.randint(-(2**31), 2**31, (heads, tokens), dtype=torch.int32, device=states.device)
 
 
+def is_kept(query_seeds: Tensor, key_seeds: Tensor, dropout: float) -> Tensor:
+    """The kernels' `_is_kept`, in torch."""
+    word = 2**32
+    state = (query_seeds ^ key_seeds).long() * 0x85EBCA6B % word
+    return (state ^ (state >> 16)) * (0xC2B2AE35 - word) % word >= int(dropout * word)
+
+
 class _BlockAttention(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, table: BlockTable, kernel: Kernel) -> Tensor:
-        seeds = (_dropout_seeds(query), _dropout_seeds(key)) if kernel.dropout else (None, None)
+    def forward(
+        ctx: Any, query: Tensor, key: Tensor, value: Tensor, table: BlockTable, kernel: Kernel, seeds: Seeds
+    ) -> Tensor:
         inputs = (query, key, value, *seeds)
         output = query.new_zeros(query.shape)
         logsumexp = query.new_empty(query.shape[1], len(query), dtype=torch.float32)
-        _launch(triton_kernels.forward, table.by_query, kernel, *inputs, output, logsumexp)
+        _launch(kernels.forward, table.by_query, kernel, *inputs, output, logsumexp)
         ctx.save_for_backward(*inputs, output, logsumexp)
         ctx.table = table
         ctx.kernel = kernel
@@ -80,9 +92,9 @@ class _BlockAttention(torch.autograd.Function):
         grad_query, grad_key, grad_value = (states.new_zeros(states.shape) for states in inputs[:3])
         delta = torch.empty_like(logsumexp)
         shared = (logsumexp, grad_output.contiguous(), delta)
-        _launch(triton_kernels.backward_queries, ctx.table.by_query, ctx.kernel, *inputs, output, *shared, grad_query)
-        _launch(triton_kernels.backward_keys, ctx.table.by_key, ctx.kernel, *inputs, *shared, grad_key, grad_value)
-        return grad_query, grad_key, grad_value, None, None
+        _launch(kernels.backward_queries, ctx.table.by_query, ctx.kernel, *inputs, output, *shared, grad_query)
+        _launch(kernels.backward_keys, ctx.table.by_key, ctx.kernel, *inputs, *shared, grad_key, grad_value)
+        return grad_query, grad_key, grad_value, None, None, None
 
 
 def _launch(function: Any, pairs: Pairs, kernel: Kernel, *tensors: Any) -> None:

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..modeling.attention.layout import Layout
-from ..modeling.attention.plan import Tiles, tile_positions
+from ...modeling.attention.layout import Layout
+from ...modeling.attention.plan import Tiles, tile_positions
 
 WORD_BITS = 32
 MASK_ELEMENTS_AT_ONCE = 2**25  # Each takes a dozen bytes on its way to becoming a bit.

@@ -1,0 +1,43 @@
+"""Compiles the C files into one plain library for each instruction set: `python longconvert/backends/cpu/build.py`.
+
+The libraries use neither Python's headers nor torch's, so they serve every version of both. `CC` and `CFLAGS` are
+followed. An install runs this file before any dependency is there, so it imports only the standard library.
+"""
+
+import hashlib
+import os
+import platform
+import shlex
+import subprocess
+from pathlib import Path
+
+FOLDER = Path(__file__).parent
+FLAGS = ("-O3", "-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC")
+# By the names of `platform.machine()`, the fastest first.
+X86 = {
+    "avx512": ("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma", "-mprefer-vector-width=512"),
+    "avx2": ("-mavx2", "-mfma"),
+}
+INSTRUCTION_SETS = {"x86_64": X86, "aarch64": {"neon": ()}, "arm64": {"neon": ()}}.get(platform.machine(), {})
+
+
+def library_path(instruction_set: str, folder: Path = FOLDER) -> Path:
+    """Its name holds a digest of the source, so a library that was built from other source is never loaded."""
+    source = b"".join(path.read_bytes() for path in sorted(FOLDER.glob("*.[ch]")))
+    return folder / f"kernels-{instruction_set}-{hashlib.sha256(source).hexdigest()[:12]}.so"
+
+
+def build(folder: Path = FOLDER) -> list[Path]:
+    """Raises `OSError` without a compiler, and `CalledProcessError` if the compiler fails."""
+    compiler = [*shlex.split(os.environ.get("CC", "cc")), *FLAGS, *shlex.split(os.environ.get("CFLAGS", ""))]
+    for old in folder.glob("kernels-*.so"):
+        old.unlink()
+    libraries = []
+    for name, flags in INSTRUCTION_SETS.items():
+        libraries.append(library_path(name, folder))
+        subprocess.run([*compiler, *flags, *sorted(FOLDER.glob("*.c")), "-lm", "-o", libraries[-1]], check=True)
+    return libraries
+
+
+if __name__ == "__main__":
+    print(*build(), sep="\n")
