@@ -13,7 +13,7 @@ from typing import Any
 
 import quality
 import torch
-from transformers import TrainerCallback
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 import longconvert
 
@@ -54,13 +54,13 @@ class Clock(TrainerCallback):
     def share_done(self) -> float:
         return 0.0 if self.began is None else (self.now() - self.began) / self.seconds
 
-    def on_step_begin(self, args: Any, state: Any, control: Any, optimizer: Any = None, **_: Any) -> None:
+    def on_step_begin(self, args: TrainingArguments, *_: Any, optimizer: torch.optim.Optimizer, **__: Any) -> None:
         done = self.share_done()
         factor = max(0, min(done / WARMUP, (1 - done) / (1 - WARMUP)))
         for group in optimizer.param_groups:
             group["lr"] = factor * args.learning_rate
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         if self.began is None:
             self.began = self.now()
         if self.share_done() >= 1:
@@ -103,7 +103,7 @@ def tune(name: str, arguments: argparse.Namespace) -> None:
 def score(name: str, arguments: argparse.Namespace) -> None:
     words = ["qa", arguments.output / name, arguments.validation, "--part", "all", "--examples", arguments.examples]
     words += ["--results", arguments.output / "scores.jsonl", "--label", f"{name}, ", "--length", arguments.length]
-    words += ["--precision", arguments.precision, "--block", arguments.block, "--systems"]
+    words += ["--precision", arguments.precision, "--systems"]
     words += [system for system in RECIPES[name].systems if system not in arguments.without]
     if arguments.chunk_tokens:
         words += ["--chunk-tokens", arguments.chunk_tokens]
@@ -135,7 +135,6 @@ def main() -> None:
     parser.add_argument("--bf16", action="store_true", help="train in mixed precision")
     parser.add_argument("--length", type=int, default=4096)
     parser.add_argument("--examples", type=int, default=10**6, help="how many to score; by default all")
-    parser.add_argument("--block", type=int, default=32, help="how many are scored and written together")
     parser.add_argument("--precision", default="fp32", help="of the scoring")
     parser.add_argument("--device", help="by default an accelerator, if there is one")
     arguments = parser.parse_args()

@@ -1,38 +1,39 @@
 """Compares ways of reading long documents, on question answering or masked language modelling. See docs/quality.md.
 
-Each example's result is appended to a JSON Lines file as it comes, so a run can be stopped, continued, or widened to
+The examples' results are appended to a JSON Lines file as they come, so a run can be stopped, continued, or widened to
 more examples and systems. The summary covers every data set in that file.
 """
 
 import argparse
+import itertools
 import json
 import random
 import statistics
-import time
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-from tqdm.auto import tqdm
-
 import longconvert
 from longconvert.checkpoints.checkpoint import Checkpoint
 from longconvert.cli.output import table
 from longconvert.families.table import is_converted
 from longconvert.inference.evaluation import paired_interval
+from longconvert.inference.loading import load_model
+from longconvert.tasks.core.options import InferenceOptions
 from longconvert.tasks.core.outcomes import Outcome, mean
-from longconvert.tasks.core.predicting import predictor_of
-from longconvert.tasks.core.reader import reader_of
-from longconvert.tasks.core.scoring import scorer_of
+from longconvert.tasks.core.predicting import Model, predictor_of
+from longconvert.tasks.core.reader import checksum, reader_of
+from longconvert.tasks.core.scoring import scorer_of, timed_outcomes
 from longconvert.tasks.core.task import Task, Windowing
 from longconvert.tasks.table import TASKS
 
 Row = dict[str, Any]  # One system's result on one example.
 
 QUESTION_ROOM = 64  # Paragraphs are joined into documents that leave this many tokens for the question.
+BLOCK = 32  # How many examples are scored and written together.
 BASELINES = ("truncated", "chunks", "retrieval")
 # For each way of reading with a converted model: the conversion's settings, and the task's options.
 CONVERTED: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
@@ -50,102 +51,85 @@ USUAL_SYSTEMS = {"qa": ["retrieval", "chunks", "converted", "skim"], "mlm": ["ch
 class System:
     name: str
     task: Task
-    model: Any
     windowing: Windowing
 
 
 class Benchmark:
-    """A sample of one data set, and the systems that are scored on it."""
+    """A sample of one data set, and the systems that are scored on it, each as `evaluate` scores a model."""
 
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments = arguments
         self.checkpoint = Checkpoint(arguments.model)
-        self.task = self._task({})
+        self.conversions = tempfile.TemporaryDirectory()
+        self.task = self._task({}, {})
         self.reader = reader_of(self.task)
         self.data = self.reader.read(arguments.data, ["train"])
         self.name = arguments.name or Path(arguments.data).parent.name or arguments.data
-        self.models: dict[str, Any] = {}
+        self.models: dict[Path, Model] = {}
 
         if arguments.task == "qa":
-            indices = self._questions()
+            groups = self.reader.groups(self.data)
+            wanted = set(part_of(list(dict.fromkeys(groups)), arguments.part))
+            indices = [index for index, group in enumerate(groups) if group in wanted]
         else:
             indices = part_of(range(self.reader.count(self.data) - 1), arguments.part)  # The last text is short.
         random.Random(0).shuffle(indices)
         self.indices = indices[: arguments.examples]
 
-    def _task(self, options: dict[str, Any]) -> Task:
-        """The task of a conversion, which is made in memory."""
+    def _task(self, settings: dict[str, Any], options: dict[str, Any]) -> Task:
+        """The task on a conversion with these settings, or on the checkpoint itself if that is converted."""
+        length = self.arguments.length
+        checkpoint = self.checkpoint
+        if not is_converted(checkpoint.config.model_type):
+            folder = Path(self.conversions.name, checksum(json.dumps(settings)))
+            if not folder.exists():
+                longconvert.convert(checkpoint.name, folder, **{"max_length": length} | settings)
+            checkpoint = Checkpoint(folder)
         spec = TASKS[self.arguments.task]
         if spec.name == "qa":
-            options = options | {"join_paragraphs": self.arguments.length - QUESTION_ROOM}
-        task = Task(spec, self.checkpoint, spec.options(**options))
-        task.max_length = self.arguments.length
-        return task
+            options = options | {"join_paragraphs": length - QUESTION_ROOM}
+        return Task(spec, checkpoint, spec.options(max_length=length, **options))
 
-    def _questions(self) -> list[int]:
-        groups = self.data.groups()
-        wanted = set(part_of(list(dict.fromkeys(groups)), self.arguments.part))
-        return [index for index, group in enumerate(groups) if group in wanted]
-
-    def systems(self, name: str) -> Iterator[System]:
+    def systems(self, name: str) -> list[System]:
         """The system of that name or with those settings. A baseline is one system for each size of chunk."""
         if name in BASELINES:
             task = scorer_of(self.task).baseline_task(self.checkpoint)
-            for windowing in scorer_of(task).baselines(self.arguments.chunk_tokens)[name]:
-                yield System(f"{name} {windowing.length}", task, self._model(None), windowing)
-        else:
-            settings, options = CONVERTED[name] if name in CONVERTED else (json.loads(name), {})
-            task = self._task(options)
-            yield System(name, task, self._model(settings), task.windowing)
-
-    def _model(self, settings: dict[str, Any] | None) -> Any:
-        """The checkpoint's model, converted with these settings if there are any and it is not converted yet."""
-        key = json.dumps(settings)
-        if key not in self.models:
-            model = predictor_of(self.task).load(self.arguments.device)
-            if settings is not None and not is_converted(model.config.model_type):
-                settings = {"max_length": self.arguments.length} | settings
-                model = longconvert.convert_model(model, self.task.tokenizer, **settings)
-            if self.arguments.precision != "fp32":
-                model = longconvert.optimize(model, self.arguments.precision)
-            self.models[key] = model
-        return self.models[key]
+            windowings = scorer_of(task).baselines(self.arguments.chunk_tokens)[name]
+            return [System(f"{name} {windowing.length}", task, windowing) for windowing in windowings]
+        task = self._task(*CONVERTED.get(name) or (json.loads(name), {}))
+        return [System(name, task, task.windowing)]
 
     def run(self) -> None:
         """Score what the results lack. The systems take turns, so that a stopped run leaves pairs."""
         arguments = self.arguments
-        systems = [
-            system for name in arguments.systems or USUAL_SYSTEMS[arguments.task] for system in self.systems(name)
-        ]
+        names = arguments.systems or USUAL_SYSTEMS[arguments.task]
+        systems = [system for name in names for system in self.systems(name)]
         setup = {name: getattr(arguments, name) for name in ("task", "model", "length", "precision")}
         setup["data"] = self.name
-        done = set()
-        for row in read_rows(arguments.results):
-            if setup.items() <= row.items():
-                done.add((row["system"], row["example"]))
+        done = {(row["system"], row["example"]) for row in read_rows(arguments.results) if setup.items() <= row.items()}
 
-        for first in tqdm(range(0, len(self.indices), arguments.block), self.name, disable=None):
-            block = sorted(self.indices[first : first + arguments.block])
-            for system in systems:
-                label = arguments.label + system.name
-                missing = [index for index in block if (label, index) not in done]
+        for first, system in itertools.product(range(0, len(self.indices), BLOCK), systems):
+            label = arguments.label + system.name
+            missing = sorted(index for index in self.indices[first : first + BLOCK] if (label, index) not in done)
+            if missing:
                 rows = [setup | {"system": label} | row for row in self._score(system, missing)]
                 with arguments.results.open("a", encoding="utf-8") as file:
                     file.writelines(json.dumps(row) + "\n" for row in rows)
 
     def _score(self, system: System, indices: list[int]) -> Iterator[Row]:
-        if not indices:
-            return
+        folder = system.task.checkpoint.folder
+        if folder not in self.models:
+            options = InferenceOptions(device=self.arguments.device, precision=self.arguments.precision)
+            self.models[folder], _ = load_model(predictor_of(system.task), options)
         examples = self.reader.select(self.data, indices)
-        # A processor's time counts all threads, and is not taken from by other programs.
-        now = time.process_time if system.model.device.type == "cpu" else time.perf_counter
-        began = now()
-        outcomes = list(
-            scorer_of(system.task).score(predictor_of(system.task, system.windowing), system.model, examples)
-        )
-        seconds = (now() - began) / len(indices)
+        outcomes, seconds = timed_outcomes(system.task, self.models[folder], examples, system.name, system.windowing)
         for index, outcome in zip(indices, outcomes, strict=True):
-            yield {"example": index, "total": outcome.total, "weight": outcome.weight, "seconds": seconds}
+            yield {
+                "example": index,
+                "total": outcome.total,
+                "weight": outcome.weight,
+                "seconds": seconds / len(indices),
+            }
 
 
 def part_of(items: Sequence[Any], part: str) -> list[Any]:
@@ -227,13 +211,11 @@ def parse(words: Sequence[str] | None = None) -> argparse.Namespace:
     parser.add_argument("--chunk-tokens", type=int, help="by default the task's usual sizes")
     parser.add_argument("--precision", default="fp32", help="of every system")
     parser.add_argument("--device", help="by default an accelerator, if there is one")
-    parser.add_argument("--block", type=int, default=1, help="how many examples are scored and written together")
     parser.add_argument("--name", help="of the data in the results; by default its folder's")
     parser.add_argument("--label", default="", help="put before the systems' names in the results")
     return parser.parse_args(words)
 
 
-@torch.no_grad()
 def main() -> None:
     arguments = parse()
     Benchmark(arguments).run()

@@ -1,18 +1,16 @@
 """Measures how often skimming keeps the answer, and how much time it saves. See docs/quality.md."""
 
 import argparse
-import time
-from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from transformers import AutoModelForQuestionAnswering, AutoTokenizer
+from transformers import AutoTokenizer
 
 import longconvert
-from longconvert.modeling.answering.decoding import AnswerDecoder
 from longconvert.modeling.windowing.windows import Windower
 from longconvert.tasks.passages.skimming import Skimmer
-from longconvert.tasks.qa.answering import Answerer, Query
+from longconvert.tasks.qa.scoring import kept_by_skimming
 
 LENGTHS = (512, 1024, 2048)
 SKIM = 1024
@@ -21,47 +19,38 @@ TIMED_QUESTIONS = 20
 
 
 def print_recall(windower: Windower, path: str) -> None:
-    """Of the questions about whole documents that no skim holds entirely, the share whose answer is kept whole."""
+    """The `skim_recall` of `evaluate qa`, without running a model, on whole documents that no skim holds entirely."""
     data = longconvert.read_qa(path, join_paragraphs=10**6, tokenizer=windower.tokenizer)
-    skimmer = Skimmer(windower, None)
-    kept = dict.fromkeys(LENGTHS, 0)
-    count = 0
-    for example in data:
-        document = windower.tokenize(example["context"])
-        if len(document) <= max(LENGTHS) or not example["spans"]:
-            continue
-        count += 1
-        for length in LENGTHS:
-            skimmer.length = length
-            tokens = skimmer.tokens(example["context"], example["question"])
-            kept[length] += any(tokens.holds(span, document) for span in example["spans"])
-    shares = ", ".join(f"{number / count:.1%} of {length}" for length, number in kept.items())
-    print(f"{path}: {count} questions; {shares}", flush=True)
+    examples = [row for row in data if row["spans"] and len(windower.tokenize(row["context"])) > max(LENGTHS)]
+    shares = []
+    for length in LENGTHS:
+        skimmer = Skimmer(windower, length)
+        kept = fmean(kept_by_skimming(skimmer, example, all_required=False)["spans_kept"] for example in examples)
+        shares.append(f"{kept:.1%} of {length}")
+    print(f"{path}: {len(examples)} questions; {', '.join(shares)}", flush=True)
 
 
-def seconds_each(model: Any, tokenizer: Any, queries: Sequence[Query], skim: int | None) -> float:
-    """The processor's seconds for each question, with tokenizing and indexing."""
-    began = time.process_time()
-    windower = Windower(tokenizer, model.config.longconvert["max_length"])
-    list(Answerer(model, Skimmer(windower, skim), AnswerDecoder()).answer_all(queries))
-    return (time.process_time() - began) / len(queries)
-
-
-def print_times(model: Any, tokenizer: Any, path: str, book: Path, whole_questions: int) -> None:
+def print_times(windower: Windower, arguments: argparse.Namespace) -> None:
     """The questions are about the start of the data's first article, which is continued with the book."""
-    data = longconvert.read_qa(path, join_paragraphs=4096 - QUESTION_ROOM, tokenizer=tokenizer)
-    examples = [example for example in data if example["document"] == 0]
-    questions = [example["question"] for example in examples[:: len(examples) // TIMED_QUESTIONS]][:TIMED_QUESTIONS]
-    text = f"{examples[0]['context']}\n\n{book.read_text(encoding='utf-8')}"
-    tokens = Windower(tokenizer, 4096).tokenize(text)
 
-    seconds_each(model, tokenizer, [Query(questions[0], examples[0]["context"])], SKIM)  # Warms up.
+    def seconds_each(rows: list[dict[str, Any]], skim: int | None) -> float:
+        report = longconvert.evaluate_qa(arguments.model, rows, skim=skim, precision=arguments.precision)
+        return report.seconds / report.examples
+
+    data = longconvert.read_qa(arguments.data[0], join_paragraphs=4096 - QUESTION_ROOM, tokenizer=windower.tokenizer)
+    examples = [example for example in data if example["document"] == 0]
+    examples = examples[:: max(len(examples) // TIMED_QUESTIONS, 1)][:TIMED_QUESTIONS]
+    rows = [{name: example[name] for name in ("question", "context", "answers")} for example in examples]
+    text = f"{rows[0]['context']}\n\n{arguments.time.read_text(encoding='utf-8')}"
+    tokens = windower.tokenize(text)
+
+    seconds_each(rows[:1], SKIM)  # Warms up.
     for length in (4096, 16384, len(tokens)):
-        queries = [Query(question, text[: tokens.ends[length - QUESTION_ROOM]]) for question in questions]
-        skimmed = seconds_each(model, tokenizer, queries, SKIM)
+        long_rows = [row | {"context": text[: tokens.ends[length - QUESTION_ROOM]]} for row in rows]
+        skimmed = seconds_each(long_rows, SKIM)
         line = f"{length} tokens: {skimmed:.2f} s a question with skimming"
         if length < len(tokens):
-            whole = seconds_each(model, tokenizer, queries[:whole_questions], None)
+            whole = seconds_each(long_rows[: arguments.whole_questions], None)
             line += f", {whole:.2f} s without; {whole / skimmed:.1f}x"
         print(line, flush=True)
 
@@ -74,15 +63,12 @@ def main() -> None:
     parser.add_argument("--whole-questions", type=int, default=2, help="how many to time without skimming")
     parser.add_argument("--precision", default="fp32")
     arguments = parser.parse_args()
-    tokenizer = AutoTokenizer.from_pretrained(arguments.model)
+    windower = Windower(AutoTokenizer.from_pretrained(arguments.model), 4096)
     if arguments.time:
-        model = longconvert.optimize(
-            AutoModelForQuestionAnswering.from_pretrained(arguments.model), arguments.precision
-        )
-        print_times(model, tokenizer, arguments.data[0], arguments.time, arguments.whole_questions)
+        print_times(windower, arguments)
     else:
         for path in arguments.data:
-            print_recall(Windower(tokenizer, 4096), path)
+            print_recall(windower, path)
 
 
 if __name__ == "__main__":

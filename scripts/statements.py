@@ -7,22 +7,26 @@ import argparse
 import json
 import random
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import torch
 from tqdm.auto import tqdm
 
-import longconvert
 from longconvert.checkpoints.checkpoint import Checkpoint
 from longconvert.data.documents import Document
-from longconvert.tasks.core.predicting import predictor_of
+from longconvert.inference.loading import load_model
+from longconvert.tasks.classification.classes import Classes
+from longconvert.tasks.classification.scoring import metrics_of, outcome_of
+from longconvert.tasks.core.options import InferenceOptions
+from longconvert.tasks.core.predicting import Model, predictor_of
 from longconvert.tasks.core.task import Task
-from longconvert.tasks.labels.heads import labels_of, precision_recall_f1, window_logits
+from longconvert.tasks.labels.heads import labels_of, window_logits
 from longconvert.tasks.nli.spec import NLI, NLIOptions
 
 LABEL_OF_CHOICE = {"Entailment": "entailment", "Contradiction": "contradiction", "NotMentioned": "neutral"}
+CLASSES = Classes(list(LABEL_OF_CHOICE.values()), "single")
 CHUNK_OVERLAP = 128
 
 
@@ -43,7 +47,7 @@ def sample_pairs(path: Path, count: int, most_characters: int) -> list[dict[str,
     return pairs[:count]
 
 
-def source_labels(task: Task, model: Any, pair: dict[str, Any]) -> dict[str, str]:
+def source_labels(task: Task, model: Model, pair: dict[str, Any]) -> dict[str, str]:
     """The source's label for the first chunk, and for three ways of putting all chunks together."""
     windower = task.windower()
     windows = windower.windows(windower.tokenize(pair["text"]), windower.repeated(pair["statement"], "second"))
@@ -61,11 +65,15 @@ def source_labels(task: Task, model: Any, pair: dict[str, Any]) -> dict[str, str
     }
 
 
-def print_scores(name: str, predicted: list[str], true: list[str]) -> None:
-    right = Counter(label for label, other in zip(predicted, true, strict=True) if label == other)
-    scores = [precision_recall_f1(right[label], predicted.count(label), true.count(label)) for label in set(true)]
-    macro_f1 = sum(score["f1"] for score in scores) / len(scores)
-    print(f"{name:46} accuracy {100 * right.total() / len(true):5.1f}   macro F1 {macro_f1:5.1f}")
+def print_scores(name: str, predicted: list[str], pairs: list[dict[str, Any]]) -> None:
+    """With the metrics of `evaluate classify`."""
+    outputs = {label: output for output, label in enumerate(CLASSES.labels)}
+    outcomes = [
+        outcome_of({"label": label}, {"labels": [pair["label"]]}, CLASSES, outputs)
+        for label, pair in zip(predicted, pairs, strict=True)
+    ]
+    metrics = metrics_of(outcomes, CLASSES)
+    print(f"{name:46} accuracy {metrics['accuracy']:5.1f}   macro F1 {metrics['f1']:5.1f}")
 
 
 def main() -> None:
@@ -82,10 +90,11 @@ def main() -> None:
     pairs = sample_pairs(arguments.data, arguments.pairs, arguments.most_characters)
     statements = [pair["statement"] for pair in pairs]
     source = Task(NLI, Checkpoint(arguments.source), NLIOptions(statements=statements, overlap=CHUNK_OVERLAP))
-    source_model = longconvert.optimize(predictor_of(source).load(None), arguments.precision)
+    inference = InferenceOptions(precision=arguments.precision)
+    source_model, _ = load_model(predictor_of(source), inference)
     options = NLIOptions(statements=statements, skim=arguments.skim)
     predictor: Any = predictor_of(Task(NLI, Checkpoint(arguments.converted), options))
-    model = longconvert.optimize(predictor.load(None), arguments.precision)
+    model, _ = load_model(predictor, inference)
 
     predicted = defaultdict(list)
     evidence_is_right = []
@@ -100,7 +109,7 @@ def main() -> None:
     commonest = statistics.mode(pair["label"] for pair in pairs)
     predicted[f"always {commonest}"] = [commonest] * len(pairs)
     for name, labels in predicted.items():
-        print_scores(name, labels, [pair["label"] for pair in pairs])
+        print_scores(name, labels, pairs)
     print(f"Of {len(evidence_is_right)} right verdicts, {sum(evidence_is_right)} show a sentence of the evidence.")
 
 

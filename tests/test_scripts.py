@@ -57,3 +57,23 @@ def test_finetuning_sets_the_conversion_against_its_best_baseline(script, tmp_pa
     assert [run["recipe"] for run in lines_of("run/training.jsonl")] == recipes
     assert "source-chunks," in lines[-8]
     assert [line[:3] for line in lines[-2:]] == [["skim-1024,", "skim", "2"], ["skim-1024,", "converted", "2"]]
+
+
+def test_skimming_gives_the_share_of_answers_that_it_keeps(script, qa_model, tmp_path):
+    context = "hill stone. " * 800 + "the copper castle. " + "hill stone. " * 800 + "silver."
+    answers = {"which castle?": "copper", "what castle?": "silver"}
+    rows = [{"question": question, "context": context, "answer": answer} for question, answer in answers.items()]
+    ((_, *words),) = script("skimming.py", qa_model, tiny.write_lines(tmp_path / "data.jsonl", rows))
+    assert words[:3] == ["2", "questions;", "50.0%"]
+
+
+def test_statements_are_scored_beside_the_commonest_label(script, tmp_path):
+    labels = {"id2label": dict(enumerate(["contradiction", "neutral", "entailment"]))}
+    model = tiny.checkpoint(tmp_path, "bert", "SequenceClassification", labels)
+    choices = {"a": "Entailment", "b": "Entailment", "c": "NotMentioned"}
+    annotations = {key: {"choice": choice, "spans": []} for key, choice in choices.items()}
+    contract = {"text": tiny.text(9), "spans": [], "annotation_sets": [{"annotations": annotations}]}
+    statements = {key: {"hypothesis": f"river {key}"} for key in choices}
+    Path("dev.json").write_text(json.dumps({"documents": [contract], "labels": statements}))
+    *_, always, _ = script("statements.py", model.with_name("source"), model, "dev.json")
+    assert always == ["always", "entailment", "accuracy", "66.7", "macro", "F1", "40.0"]

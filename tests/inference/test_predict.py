@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import subprocess
 import sys
 import tracemalloc
 
@@ -12,7 +11,6 @@ import examples
 import fpdf
 import pytest
 import tiny
-from examples import TWO_PROCESSES
 
 import longconvert
 from longconvert.inference import predicting
@@ -34,10 +32,6 @@ def folder(tmp_path):
 def read(path):
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file) if path.suffix == ".csv" else map(json.loads, file))
-
-
-def essentials(records):
-    return [[record.get(name) for name in ("file", "question", "answer", "start", "error")] for record in records]
 
 
 def test_every_format_and_a_damaged_file_into_one_csv(qa_model, folder, tmp_path, cli):
@@ -127,15 +121,6 @@ def test_memory_does_not_grow_with_the_documents(classifier, tmp_path, monkeypat
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] - peaks[1] < 100 * 2_000
-
-
-def test_two_processes_share_the_documents(qa_model, folder, tmp_path, cli):
-    cli("predict", qa_model, folder, *QUESTIONS, "--output", tmp_path / "alone.jsonl")
-    arguments = ["predict", qa_model, folder, *QUESTIONS, "--output", tmp_path / "shared.jsonl", "--json"]
-    done = subprocess.run([*TWO_PROCESSES, "-m", "longconvert", *arguments], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-3000:]
-    assert json.loads(done.stdout)["documents"] == 6
-    assert essentials(read(tmp_path / "shared.jsonl")) == essentials(read(tmp_path / "alone.jsonl"))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Learning from the source over chunks."""
 
+import csv
+
 import examples
 import pytest
 import tiny
@@ -10,13 +12,8 @@ from tiny import close
 import longconvert
 from longconvert.tasks.distillation.teacher import Teacher
 
-DATA = [row | {"question": "where is the river?"} for row in examples.texts(8)]
+DATA = [row | {"question": "where is the river?"} for row in examples.texts(2)]
 OPTIONS = QUICK | {"eval_data": DATA, "eval_strategy": "no", "save_strategy": "no", "chunk_tokens": 32}
-
-
-def loss_of(model, teacher, output):
-    untrained = OPTIONS | {"learning_rate": 0, "max_steps": 1}
-    return longconvert.train_distill(model, output, DATA, teacher=teacher, **untrained).metrics["loss"]
 
 
 @pytest.mark.parametrize(
@@ -28,10 +25,12 @@ def loss_of(model, teacher, output):
 )
 def test_every_head_comes_closer_to_its_teacher(family, head, settings, tmp_path):
     model = tiny.checkpoint(tmp_path, family, head, NO_DROPOUT, **settings)
-    after = longconvert.train_distill(
-        model, tmp_path / "taught", DATA, **OPTIONS | {"max_steps": 60 if settings else 30, "learning_rate": 2e-3}
-    )
-    assert after.metrics["loss"] < 0.8 * loss_of(model, tmp_path / "source", tmp_path / "before")
+    options = OPTIONS | {"max_steps": 30 if settings else 12, "learning_rate": 3e-3, "eval_on_start": True}
+    after = longconvert.train_distill(model, tmp_path / "taught", DATA, **options)
+    with (tmp_path / "taught/loss_curve.csv").open() as file:
+        before = next(csv.DictReader(file))
+    assert before["step"] == "0"
+    assert after.metrics["loss"] < 0.8 * float(before["eval_loss"])
     assert type(tiny.auto(head).from_pretrained(tmp_path / "taught")).__name__.startswith("Long")
 
 

@@ -138,3 +138,16 @@ def test_combining_accents_are_read_as_the_composed_letters(task, tmp_path):
         found.append([(text[span["start"] : span["end"]], span["score"]) for span in spans])
     assert len(found[0]) > 1
     assert found[1] == [(unicodedata.normalize("NFD", text), score) for text, score in found[0]]
+
+
+@pytest.mark.parametrize(
+    ("column", "record"),
+    [
+        ("context", {"question": ["which", "?"], "context": ["copper", "hill"], "label": ["B-PLACE", "O"]}),
+        ("text", {"Question": "when?", "text": "in winter", "spans": [[3, 9, "TIME"]]}),
+    ],
+)
+def test_data_with_questions_is_refused_unless_its_text_is_named(column, record, tagger):
+    with pytest.raises(ValueError, match="train qa"):
+        longconvert.evaluate_tag(tagger, [record])
+    assert longconvert.evaluate_tag(tagger, [record], text_column=column).documents == 1

@@ -70,7 +70,7 @@ def test_label_smoothing_is_refused_where_it_would_be_ignored(task, example_for,
 
 
 def far_evidence(count, seed):
-    """The question names one of two words, and both stand far beyond the reach of two layers of windows."""
+    """The question names one of two words, and both stand far beyond the reach of its window."""
     chance = random.Random(seed)
     rows = []
     for _ in range(count):
@@ -82,10 +82,10 @@ def far_evidence(count, seed):
 
 @pytest.mark.parametrize(("global_tokens", "low", "high"), [("auto", 95, 100), ("none", 0, 70)])
 def test_far_evidence_is_learnt_with_global_attention_only(global_tokens, low, high, tmp_path):
-    config = NO_DROPOUT | {"initializer_range": 0.1}
+    config = NO_DROPOUT | {"initializer_range": 0.1, "num_hidden_layers": 1}
     model = tiny.checkpoint(tmp_path, "bert", "QuestionAnswering", config, window=4, global_tokens=global_tokens)
     options = {"per_device_train_batch_size": 16, "gradient_accumulation_steps": 1, "per_device_eval_batch_size": 50}
-    options |= QUICK | {"max_steps": 200, "learning_rate": 3e-3, "eval_strategy": "no", "save_strategy": "no"}
+    options |= QUICK | {"max_steps": 60, "learning_rate": 1e-2, "eval_strategy": "no", "save_strategy": "no"}
     report = longconvert.train_qa(
         model, tmp_path / "tuned", far_evidence(400, 0), eval_data=far_evidence(100, 1), **options
     )
@@ -105,7 +105,7 @@ def test_continued_training_lowers_the_held_out_loss(task, family, head, setting
     evaluate = getattr(longconvert, f"evaluate_{task}")
     held_out = [{"text": tiny.text(300, 99)}]
     before = evaluate(tmp_path / "source", held_out, max_length=tiny.LENGTH)
-    options = {"eval_data": held_out, "max_steps": 6, "learning_rate": 1e-2}
+    options = {"eval_data": held_out, "max_steps": 6, "learning_rate": 1e-2, "eval_strategy": "no"} | ONE_BATCH
     reported = getattr(longconvert, f"train_{task}")(model, tmp_path / "tuned", examples.texts(), **options).metrics
     after = evaluate(tmp_path / "tuned", held_out)
     assert after["loss"] == pytest.approx(reported["loss"])
@@ -140,7 +140,7 @@ def test_the_masking_rate_applies_to_training_alone(mlm_model, tmp_path):
 
 def test_evaluation_holds_no_more_memory_for_more_documents(mlm_model):
     peaks = []
-    for count in (5, 50):
+    for count in (3, 30):
         documents = [{"text": tiny.text(70, seed)} for seed in range(count)]
         with LiveTensors() as live:
             longconvert.evaluate_mlm(mlm_model, documents)

@@ -11,6 +11,7 @@ from examples import QUICK, changed, weights
 from tiny import close
 
 import longconvert
+from longconvert.checkpoints.checkpoint import Checkpoint
 
 TEXTS = examples.texts(10)
 
@@ -66,7 +67,7 @@ def test_added_tokens_get_embeddings_that_train(lora, mlm_model, tmp_path):
     longconvert.train_classify(model, tmp_path / "tuned", rows, lora=lora, save_steps=1, **QUICK | {"weight_decay": 0})
     tables = []
     for folder in ("tuned/checkpoint-1", "tuned"):
-        loaded, _ = longconvert.checkpoints.Checkpoint(tmp_path / folder).load()
+        loaded, _ = Checkpoint(tmp_path / folder).load()
         tables.append(loaded.get_input_embeddings().weight)
     assert (tables[0] != tables[1]).any(1)[tiny.VOCABULARY :].tolist() == [False, True]
 

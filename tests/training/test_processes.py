@@ -1,4 +1,4 @@
-"""Every task trains on two processes, which are started once for all of them."""
+"""`predict` and every task's training on two processes, which are started once for all of them."""
 
 import csv
 import json
@@ -16,7 +16,14 @@ import longconvert
 OPTIONS = {"max_steps": 2, "learning_rate": 0.1, "optim": "sgd", "gradient_accumulation_steps": 1}
 
 
-def test_every_task_trains_on_two_processes(example_for, tmp_path):
+def answers_in(path):
+    records = map(json.loads, path.read_text().splitlines())
+    return [
+        [record.get(name) for name in ("file", "row", "question", "answer", "start", "error")] for record in records
+    ]
+
+
+def test_two_processes_predict_and_train_every_task(example_for, qa_model, tmp_path, cli):
     runs = {}
     for task in examples.TASKS:
         model, data = example_for(task)
@@ -29,9 +36,17 @@ def test_every_task_trains_on_two_processes(example_for, tmp_path):
     runs["classify"]["options"] = OPTIONS | {"eval_data": examples.labelled(7, seed=1), "lora": True}
     (tmp_path / "runs.json").write_text(json.dumps(runs))
 
-    command = [*examples.TWO_PROCESSES, Path(__file__).with_name("two_processes.py")]
+    texts = [{"text": tiny.text(10 + 30 * index, index)} for index in range(6)]
+    predict = ["predict", qa_model, tiny.write_lines(tmp_path / "texts.jsonl", texts), "--json"]
+    predict += ["--question", "where is the river?", "--question", "=which hill?", "--output"]
+
+    command = [*examples.TWO_PROCESSES, Path(__file__).with_name("two_processes.py"), *predict, "shared.jsonl"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr[-5000:]
+
+    cli(*predict, tmp_path / "alone.jsonl")
+    assert json.loads("".join(path.read_text() for path in tmp_path.glob("printed-rank*")))["documents"] == 6
+    assert answers_in(tmp_path / "shared.jsonl") == answers_in(tmp_path / "alone.jsonl")
 
     for name in runs:
         close(torch.load(tmp_path / f"{name}-rank0.pt"), torch.load(tmp_path / f"{name}-rank1.pt"), 0)

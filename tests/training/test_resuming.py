@@ -57,6 +57,7 @@ def test_every_task_resumes_with_its_saved_arguments_and_pushes_its_metrics(
 ):
     model, data = example_for(task)
     flags = ["--max-steps", 3, "--save-steps", 2, "--learning-rate", 1e-3, *["--lora"] * lora]
+    flags += ["--per-device-train-batch-size", 2] if task == "embed" else ["--gradient-accumulation-steps", 2]
     unbroken = cli("train", task, model, tmp_path / "unbroken", "--data", data, *flags, "--json").json
     stopped = tmp_path / "stopped"
     shutil.copytree(tmp_path / "unbroken/checkpoint-2", stopped / "checkpoint-2")

@@ -1,7 +1,10 @@
 """What each of the two processes of test_processes.py runs, in the folder that holds `runs.json`."""
 
+import contextlib
+import gc
 import json
 import os
+import runpy
 import signal
 from pathlib import Path
 
@@ -46,7 +49,19 @@ def gradient_of_positions_when_sharded(folder):
     return model.roberta.embeddings.position_embeddings.weight.grad.full_tensor()
 
 
+def run_command():
+    """The one in this script's arguments, as `python -m longconvert` runs it."""
+    with Path(f"printed-rank{RANK}").open("w") as file, contextlib.redirect_stdout(file):
+        try:
+            runpy.run_module("longconvert", run_name="__main__")
+        except SystemExit as stop:
+            if stop.code:
+                raise
+
+
 def main():
+    run_command()
+    gc.freeze()  # Or else every garbage collection walks through all the objects of torch and transformers.
     runs = json.loads(Path("runs.json").read_text())
     for name, run in runs.items():
         train(name, run)

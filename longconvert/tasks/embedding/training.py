@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import datasets
@@ -74,6 +75,7 @@ class EmbedRecipe(Recipe):
         model = load_embedder(self.task, "cpu")
         model.model_card_data.local_files_only = True
         model.model_card_data.generate_widget_examples = False
+        model.save_pretrained = partial(model.save_pretrained, create_model_card=False)  # The run writes its own.
         model.register_load_state_dict_pre_hook(_under_peft_names)
         prompt = prompt_for(model, "document")
         self._check_lengths(training, prompt)

@@ -43,7 +43,7 @@ class QAScorer(AnswerScorer):
             decoded = next(answers) if question_fits else UNANSWERED
             outcome = outcome_of(example, decoded, data.all_required, _answer_token(windower, example))
             if skimmer.length:
-                outcome.details.update(_kept_by_skimming(skimmer, example, data.all_required))
+                outcome.details.update(kept_by_skimming(skimmer, example, data.all_required))
             yield outcome
 
     def metrics(self, outcomes: Sequence[Outcome]) -> dict[str, Any]:
@@ -71,7 +71,7 @@ class QAScorer(AnswerScorer):
         return [Windowing(size, CHUNK_OVERLAP if size == CHUNK_LENGTH else None) for size in sizes]
 
 
-def _kept_by_skimming(skimmer: Skimmer, example: dict[str, Any], all_required: bool) -> dict[str, int]:
+def kept_by_skimming(skimmer: Skimmer, example: dict[str, Any], all_required: bool) -> dict[str, int]:
     """How many spans a right answer needs, and how many of them skimming leaves to be read."""
     whole = skimmer.windower.tokenize(example["context"])
     kept = skimmer.tokens(example["context"], example["question"])

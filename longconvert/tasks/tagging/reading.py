@@ -101,6 +101,11 @@ def _from_records(records: Records, label_column: str | None) -> Iterator[dict[s
     notes = records.options.notes
     word_rows: list[tuple[str, str, str]] = []  # The sentence's id, the word and the tag, where each word has a row.
     for fields in records:
+        if fields.has("question") and records.options.text_column is None:
+            raise ValueError(
+                f"{fields.where} has a `question`, which a tagger would ignore. Use `train qa` or `evaluate qa`, or "
+                "name the column to tag with --text-column."
+            )
         as_words = (fields.has(*WORDS) and (fields.has(*TAGS) or label_column is not None)) or not fields.has(*TEXT)
         usual = TAGS if as_words and fields.has(*TAGS) else (*SPANS, *TAGS)
         labels = fields.column(usual, label_column, "--label-column")
