@@ -10,7 +10,7 @@ from ..tasks.core.options import EvaluateOptions, TrainOptions
 from ..tasks.core.spec import TaskSpec
 
 if TYPE_CHECKING:
-    from ..tasks.core.outcomes import EvaluationReport
+    from ..tasks.core.scoring import EvaluationReport
     from ..training.run import TrainingReport
 
 

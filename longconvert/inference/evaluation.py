@@ -12,10 +12,10 @@ from ..checkpoints.checkpoint import Checkpoint, window_length
 from ..common.folders import PathLike, check_output_file, staged_file
 from ..tasks.core.lengths import document_lengths
 from ..tasks.core.options import EvaluateOptions, TaskOptions
-from ..tasks.core.outcomes import EvaluationReport, Outcome, mean
+from ..tasks.core.outcomes import Outcome, mean
 from ..tasks.core.predicting import predictor_of
 from ..tasks.core.reader import evaluation_splits, reader_of
-from ..tasks.core.scoring import scorer_of, timed_outcomes
+from ..tasks.core.scoring import EvaluationReport, scorer_of, timed_outcomes
 from ..tasks.core.task import Task, Windowing
 from ..tasks.core.trained_on import TrainedOn, read_record, without_trained
 from ..tasks.table import task_named

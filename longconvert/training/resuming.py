@@ -72,7 +72,10 @@ class RunRecord:
         is_longer = self._is_longer(earlier, checkpoint)
         refused = [name for name in changed if not (is_longer and name in LENGTH)]
         if refused:
-            differences = [_describe(name, earlier.settings[name]) for name in refused]
+            differences = [
+                DESCRIPTIONS.get(name) or f"--{name.replace('_', '-')}, which was {json.dumps(earlier.settings[name])}"
+                for name in refused
+            ]
             raise ValueError(
                 f"The run to resume differs in its {'; its '.join(differences)}. Resume it as it was begun, or start "
                 "again in another folder."
@@ -123,10 +126,6 @@ def _opens(path: Path) -> bool:
     if path.suffix in (".pt", ".pth"):
         return zipfile.is_zipfile(path)
     return path.stat().st_size > 0
-
-
-def _describe(name: str, earlier_value: object) -> str:
-    return DESCRIPTIONS.get(name) or f"--{name.replace('_', '-')}, which was {json.dumps(earlier_value)}"
 
 
 def _is_plain(name: str, value: object) -> bool:

@@ -15,10 +15,10 @@ from ..data.records import Source
 from ..hub.cards import write_training_card
 from ..tasks.core.caching import dataset_digest
 from ..tasks.core.lengths import document_lengths
-from ..tasks.core.predicting import Model, transformer_in, with_transformer
+from ..tasks.core.predicting import Model, predictor_of, transformer_in, with_transformer
 from ..tasks.core.reader import TaskData, reader_of
 from ..tasks.core.recipe import Prepared
-from ..tasks.core.scoring import evaluate_checkpoint
+from ..tasks.core.scoring import scorer_of, timed_outcomes
 from ..tasks.core.task import Task
 from . import history
 from .data import TrainingData, read_training_data
@@ -154,7 +154,7 @@ def _run(
     trainer_class = with_checks(plan.recipe.trainer_class)
     trainer = trainer_class(model=model, args=arguments, processing_class=plan.task.tokenizer, **keywords)
     with sigterm.listening():
-        trainer.train_to_the_end(checkpoint and str(checkpoint))
+        trainer.train_to_the_end(str(checkpoint) if checkpoint else None)
         if plan.options.lora:  # The layers are merged in place, so the Trainer still runs the result.
             trainer.model = with_transformer(model, transformer_in(model).merge_and_unload())
         global_copies.renew()
@@ -224,7 +224,8 @@ def _final_metrics(plan: Plan, held_out: TaskData, trainer: Trainer, kept_step: 
     # `max_length` limits the run, and not the model.
     task = Task(plan.task.spec, Checkpoint(plan.folder.path), replace(plan.task.options, max_length=None))
     metrics = {"loss": logged["loss"]} if "loss" in logged else {}
-    metrics |= evaluate_checkpoint(task, held_out, str(trainer.args.device))
+    outcomes, _ = timed_outcomes(task, predictor_of(task).load(str(trainer.args.device)), held_out, "Evaluating")
+    metrics |= scorer_of(task).metrics(outcomes)
     return {name: value for name, value in metrics.items() if isinstance(value, int | float) or name == "by_question"}
 
 

@@ -56,7 +56,7 @@ FILES = {
 def test_columns_of_tags(name, tmp_path):
     data = read_tagged(write(tmp_path, {"data.tsv": FILES[name]}) / "data.tsv")
     assert (entities(data), data.label_names) == ([FOUND], ["LOC", "PER"])
-    assert [data.examples[0]["text"][start:end] for start, end in data.examples[0]["words"]] == WORDS
+    assert data.examples[0]["text"].split() == WORDS
 
 
 @pytest.mark.parametrize("tags", [["B", "I", "O", "B", "B"], ["S", "B", "I", "E", "O"]])
@@ -137,7 +137,6 @@ def test_character_spans():
     )
     assert entities(data) == [[FOUND[0], FOUND[2]], [FOUND[0]], [FOUND[2]], []]
     assert counts(data.notes) == {"nested_entities_left_out": 1, "offsets_mended": 1}
-    assert not any(data.examples["words"])
 
 
 @pytest.mark.parametrize(

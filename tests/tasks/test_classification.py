@@ -11,7 +11,8 @@ from examples import LEARNS, QUICK, THOROUGH
 from sklearn import metrics as reference
 
 import longconvert
-from longconvert.tasks.classification.metrics import summarize
+from longconvert.tasks.classification.classes import Classes
+from longconvert.tasks.classification.scoring import metrics_of
 from longconvert.tasks.core.outcomes import Outcome
 from longconvert.tasks.labels.names import match_labels
 
@@ -196,7 +197,8 @@ def test_scores_equal_scikit_learns():
     true = chance.choices(range(3), k=60)
     predicted = chance.choices(range(4), k=60)
     pairs = zip(true, predicted, strict=True)
-    scores = summarize([Outcome(100.0 * (a == b), 1, 9, {"true": {a}, "predicted": {b}}) for a, b in pairs], "abcde")
+    outcomes = [Outcome(100.0 * (a == b), 1, 9, {"true": {a}, "predicted": {b}}) for a, b in pairs]
+    scores = metrics_of(outcomes, Classes(list("abcde"), "single"))
     expected = [reference.accuracy_score(true, predicted)]
     expected += [reference.f1_score(true, predicted, average=way) for way in ("macro", "micro")]
     assert [scores[name] / 100 for name in ("accuracy", "f1", "micro_f1")] == pytest.approx(expected)

@@ -4,6 +4,7 @@ import json
 import random
 import unicodedata
 
+import docx
 import examples
 import pytest
 import tiny
@@ -118,6 +119,17 @@ def test_no_entity_crosses_a_paragraph_or_a_cell(all_places, tmp_path):
     inputs = tiny.write_lines(tmp_path / "texts.jsonl", [{"text": text} for text in cases])
     records = longconvert.predict(all_places, inputs).records
     assert [[found["text"] for found in records if found["row"] == row] for row in (1, 2, 3, 4)] == list(cases.values())
+
+
+def test_no_entity_crosses_a_paragraph_or_a_cell_of_a_page_or_a_word_file(all_places, tmp_path):
+    rows = "<tr><td>Oslo<td>Bern<tr><td colspan=2>Rome"
+    (tmp_path / "a.html").write_text(f"<html><p>Nokia<p>Airbus\nGroup</p><table>{rows}</table></html>")
+    word = docx.Document()
+    word.add_paragraph("Nokia")
+    word.add_paragraph("Airbus")
+    word.save(tmp_path / "b.docx")
+    found = [record["text"] for record in longconvert.predict(all_places, tmp_path).records]
+    assert found == ["Nokia", "Airbus Group", "Oslo", "Bern", "Rome", "Nokia", "Airbus"]
 
 
 @pytest.mark.parametrize("task", ["tag", "qa"])

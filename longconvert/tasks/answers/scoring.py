@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..core.outcomes import EvaluationReport, Outcome
-from ..core.scoring import Scorer
+from ..core.outcomes import Outcome
+from ..core.scoring import EvaluationReport, Scorer
 from .data import QAData
 from .outcomes import summarize
 from .submissions import write_submission

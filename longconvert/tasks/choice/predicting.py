@@ -9,6 +9,7 @@ from transformers import PreTrainedModel
 from ...data.documents import Document
 from ...modeling.windowing.batching import run_windows
 from ..core.predicting import Predictor, Record, require_questions
+from ..labels.heads import likeliest
 
 
 class ChoicePredictor(Predictor):
@@ -32,6 +33,4 @@ class ChoicePredictor(Predictor):
             logits = []
             for _, results in run_windows(forward, self.task.tokenizer, model.device, items):
                 logits.append(max(logit for _, logit in results))
-            scores = dict(zip(choices, torch.tensor(logits).softmax(0).tolist(), strict=True))
-            label = max(scores, key=scores.__getitem__)
-            yield [{"label": label, "score": scores[label], "scores": scores}]
+            yield [likeliest(choices, torch.tensor(logits).softmax(0))]

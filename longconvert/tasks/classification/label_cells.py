@@ -72,7 +72,7 @@ class Totals:
 
 
 @dataclass
-class Survey:
+class LabelCells:
     """What has been seen of the labels as they were written. Its properties hold once all have been counted."""
 
     classes: list[str] = field(default_factory=list)  # Those of a ClassLabel.

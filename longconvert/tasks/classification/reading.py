@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import datasets
 import pyarrow
@@ -19,8 +19,7 @@ from ...data.tally import Tally
 from ..core.reader import Reader, source_keywords
 from ..labels.heads import require_head
 from .classes import classes_of
-from .label_cells import SCORE, Problem, Survey, Totals, is_ticked, ordered
-from .spec import ClassifyOptions
+from .label_cells import SCORE, LabelCells, Problem, Totals, is_ticked, ordered
 
 TEXTS = (*TEXT, *SHORT_TEXT)
 LABEL = (
@@ -62,7 +61,7 @@ def read_labelled(
     """
     options = ReadOptions(**keywords)
     notes = options.notes
-    survey = Survey()
+    survey = LabelCells()
     files = local_files(source, options)
     if 2 * sum(map(is_table, files)) < len(files) and Path(str(source)).expanduser().is_dir():
         found = _from_folders(Path(str(source)).expanduser(), files, options)
@@ -100,7 +99,7 @@ def read_labelled(
 
 
 def _from_records(
-    records: Records, pair_column: str | None, label_column: str | None, survey: Survey
+    records: Records, pair_column: str | None, label_column: str | None, survey: LabelCells
 ) -> Iterator[dict[str, Any]]:
     text_column = records.options.text_column
     totals = Totals()
@@ -167,22 +166,16 @@ def _from_folders(folder: Path, files: list[Path], options: ReadOptions) -> Iter
         raise ValueError(f"{folder} has no labels: it needs a subfolder of documents for each class, or a table.")
 
 
-def read_with_options(options: ClassifyOptions, source: Source, splits: Sequence[str], problem: Any) -> LabelledData:
-    """Without a `problem`, the data tells it."""
-    return read_labelled(
-        source,
-        splits=splits,
-        pair_column=options.pair_column,
-        label_column=options.label_column,
-        problem=options.problem or problem,
-        **source_keywords(options),
-    )
-
-
 class ClassifyReader(Reader):
     def read(self, source: Source, splits: Sequence[str]) -> LabelledData:
         require_head(self.task)
-        return read_with_options(self.task.options, source, splits, classes_of(self.task).problem)
+        return self.read_as(classes_of(self.task).problem, source, splits)
+
+    def read_as(self, problem: str | None, source: Source, splits: Sequence[str]) -> LabelledData:
+        """The option `problem` comes first. With neither, the data tells it."""
+        options = self.task.options
+        keywords = source_keywords(options) | {"pair_column": options.pair_column, "label_column": options.label_column}
+        return read_labelled(source, splits=splits, problem=cast(Problem, options.problem or problem), **keywords)
 
     def documents(self, data: LabelledData) -> Iterator[list[str]]:
         """Of a pair, the longer text is the document."""

@@ -1,18 +1,19 @@
 """Scoring a classifier on labelled documents."""
 
 import logging
+import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from transformers import PreTrainedModel
 
-from ..core.outcomes import EvaluationReport, Outcome
+from ..core.outcomes import Outcome, by_tokens, mean
 from ..core.predicting import Record
-from ..core.scoring import Scorer
+from ..core.scoring import EvaluationReport, Scorer
 from ..core.task import Windowing
+from ..labels.heads import label_scores
 from ..labels.names import match_labels, parse_label_map
 from .classes import Classes, classes_of
-from .metrics import summarize
 from .predicting import ClassifyPredictor
 from .reading import LabelledData
 
@@ -61,7 +62,29 @@ def outcome_of(
 
 
 def metrics_of(outcomes: Sequence[Outcome], classes: Classes) -> dict[str, Any]:
-    return summarize(outcomes, None if classes.problem == "regression" else classes.labels)
+    """The scores of all examples, and by their length."""
+    by_length = [{"tokens": name, **_scores(group, classes)} for name, group in by_tokens(outcomes).items()]
+    for scores in by_length:
+        scores.pop("by_class", None)
+    return _scores(outcomes, classes) | {"by_length": by_length}
+
+
+def _scores(outcomes: Sequence[Outcome], classes: Classes) -> dict[str, Any]:
+    if classes.problem == "regression":
+        predicted = [outcome.details["predicted"] for outcome in outcomes]
+        true = [outcome.details["true"] for outcome in outcomes]
+        both_vary = len(set(predicted)) > 1 and len(set(true)) > 1
+        pearson = 100 * statistics.correlation(predicted, true) if both_vary else 0.0
+        return {"examples": len(outcomes), "mse": mean(outcomes), "pearson": pearson}
+    micro = label_scores(outcomes)
+    by_class = [scores | {"label": classes.labels[scores["label"]]} for scores in micro["by_class"]]
+    return {
+        "examples": len(outcomes),
+        "accuracy": mean(outcomes),
+        "f1": statistics.fmean(scores["f1"] for scores in by_class) if by_class else 0.0,
+        "micro_f1": micro["f1"],
+        "by_class": by_class,
+    }
 
 
 class ClassifyScorer(Scorer):

@@ -22,7 +22,7 @@ from ..labels.names import is_unnamed, match_labels
 from ..labels.training import LabellingTrainer, load_with_labels, logits_by_example, numbers_in, window_features
 from .classes import PROBLEM_TYPES, Classes
 from .predicting import windows_of
-from .reading import LabelledData, read_with_options
+from .reading import ClassifyReader, LabelledData
 from .scoring import metrics_of, outcome_of, outputs_for
 
 OWNER = "the training data"
@@ -33,7 +33,7 @@ class ClassifyRecipe(Recipe):
     smooths_labels = True
 
     def read(self, source: Source, splits: Sequence[str], like: LabelledData | None = None) -> LabelledData:
-        return read_with_options(self.task.options, source, splits, like.problem if like else None)
+        return ClassifyReader(self.task).read_as(like.problem if like else None, source, splits)
 
     def prepare(self, training: LabelledData, held_out: LabelledData | None, arguments: TrainingArguments) -> Prepared:
         classes, keep_head = self._choose_classes(training)

@@ -1,12 +1,10 @@
-"""What scoring gives: an outcome for each example, and the report that sums them up."""
+"""What scoring gives for each example, and the ways of summing that up."""
 
 import bisect
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
-
-from ...common.reports import Report
 
 LENGTH_EDGES = (0, 512, 1024, 2048, 4096, 8192)
 
@@ -19,29 +17,6 @@ class Outcome:
     weight: float = 1.0
     tokens: int | None = None  # The length or position by which scores are grouped.
     details: dict[str, Any] = field(default_factory=dict)
-
-
-class EvaluationReport(Report):
-    """What every task reports beside its own metrics.
-
-    `lengths` are the documents', and `trained_on_left_out` counts the examples that the model was trained on.
-
-    A baseline also has its `chunk_tokens` and `merge`, and the model's `difference` from it in the main `metric`, with
-    a paired 95% bootstrap `interval` if there are enough examples for one.
-    """
-
-    seconds: float
-    metric: str | None = None
-    split: str | None = None
-    precision_used: str | None = None
-    lengths: dict[str, int] | None = None
-    trained_on_left_out: int | None = None
-    notes: dict[str, Any] | None = None
-    baseline: dict[str, Any] | None = None
-    chunk_tokens: int | None = None
-    merge: str | None = None
-    difference: float | None = None
-    interval: list[float] | None = None
 
 
 def mean(outcomes: Sequence[Outcome]) -> float:

@@ -2,8 +2,10 @@
 
 import hashlib
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, TypeVar
+
+import datasets
 
 from ...data.records import Source
 from ...data.splits import EVALUATION_SPLITS, choose_split
@@ -14,17 +16,23 @@ from .task import Task, load_class
 
 
 class TaskData(Protocol):
-    """What a reader returns. Each task has a class of its own."""
+    """What a reader returns: `Examples`, or a class of the task's own."""
 
     @property
     def notes(self) -> Tally: ...
+
+
+@dataclass(frozen=True)
+class Examples:
+    examples: datasets.Dataset
+    notes: Tally = field(default_factory=Tally)  # What was mended or left out.
 
 
 Data = TypeVar("Data", bound=TaskData)
 
 
 class Reader(Generic[Data]):
-    """The defaults expect `read` to return a dataclass with `notes` and a dataset of `examples` that have a `text`."""
+    """The defaults expect `read` to return `Examples` that have a `text`."""
 
     def __init__(self, task: Task) -> None:
         self.task = task

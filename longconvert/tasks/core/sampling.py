@@ -4,6 +4,8 @@ import random
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
+from scipy.cluster.hierarchy import DisjointSet
+
 FEWEST_TO_SPLIT = 5
 MOST_HELD_OUT = 1000
 
@@ -33,17 +35,11 @@ def split_indices(groups: Sequence[Hashable]) -> tuple[list[int], list[int]]:
 
 def connected_groups(keys_by_example: Iterable[Sequence[Hashable]]) -> list[Hashable]:
     """For each example, its group. Examples that share a key, directly or through others, are in one group."""
-    parents: dict[Hashable, Hashable] = {}
-
-    def root_of(key: Hashable) -> Hashable:
-        while parents.setdefault(key, key) != key:
-            parents[key] = parents[parents[key]]
-            key = parents[key]
-        return key
-
+    groups = DisjointSet()
     first_keys = []
-    for first, *others in keys_by_example:
-        first_keys.append(first)
-        for other in others:
-            parents[root_of(other)] = root_of(first)
-    return [root_of(key) for key in first_keys]
+    for keys in keys_by_example:
+        first_keys.append(keys[0])
+        for key in keys:
+            groups.add(key)
+            groups.merge(keys[0], key)
+    return [groups[key] for key in first_keys]

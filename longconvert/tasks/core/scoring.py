@@ -8,10 +8,34 @@ from typing import Any, ClassVar, Generic
 from tqdm.auto import tqdm
 
 from ...checkpoints.checkpoint import Checkpoint
-from .outcomes import EvaluationReport, Outcome
+from ...common.reports import Report
+from .outcomes import Outcome
 from .predicting import Model, predictor_of
 from .reader import Data, TaskData, reader_of
 from .task import Task, Windowing, load_class
+
+
+class EvaluationReport(Report):
+    """What every task reports beside its own metrics.
+
+    `lengths` are the documents', and `trained_on_left_out` counts the examples that the model was trained on.
+
+    A baseline also has its `chunk_tokens` and `merge`, and the model's `difference` from it in the main `metric`, with
+    a paired 95% bootstrap `interval` if there are enough examples for one.
+    """
+
+    seconds: float
+    metric: str | None = None
+    split: str | None = None
+    precision_used: str | None = None
+    lengths: dict[str, int] | None = None
+    trained_on_left_out: int | None = None
+    notes: dict[str, Any] | None = None
+    baseline: dict[str, Any] | None = None
+    chunk_tokens: int | None = None
+    merge: str | None = None
+    difference: float | None = None
+    interval: list[float] | None = None
 
 
 class Scorer(Generic[Data]):
@@ -65,10 +89,3 @@ def timed_outcomes(
     outcomes = scorer_of(task).score(predictor_of(task, windowing), model, data)
     finished = list(tqdm(outcomes, title, reader_of(task).count(data), disable=None))
     return finished, time.perf_counter() - began
-
-
-def evaluate_checkpoint(task: Task, data: TaskData, device: str | None = None) -> dict[str, Any]:
-    """The metrics that `evaluate` gives for the task's checkpoint, on data that has been read."""
-    model = predictor_of(task).load(device)
-    outcomes, _ = timed_outcomes(task, model, data, "Evaluating")
-    return scorer_of(task).metrics(outcomes)

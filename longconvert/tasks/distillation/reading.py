@@ -2,10 +2,9 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-import datasets
 import numpy as np
 import pyarrow
 
@@ -20,7 +19,7 @@ from ...modeling.windowing.windows import ALONE
 from ..answers.layouts.questions import SEPARATOR
 from ..answers.layouts.recognising import CONTEXT
 from ..core.question_files import QUESTION
-from ..core.reader import Reader, source_keywords
+from ..core.reader import Examples, Reader, source_keywords
 from ..core.recipe import window_columns
 from ..core.task import Windowing
 from ..language.corpus import Corpus, documents, sources_of
@@ -56,14 +55,9 @@ def read_questions(source: Corpus, notes: Tally, **keywords: Any) -> Iterator[tu
                     yield question.text(*QUESTION), article
 
 
-@dataclass(frozen=True)
-class Sequences:
-    examples: datasets.Dataset  # Windows. Those that hold the same text have the same `document`.
-    notes: Tally
-
-
 class DistillReader(Reader):
-    def read(self, source: Corpus, splits: Sequence[str]) -> Sequences:
+    def read(self, source: Corpus, splits: Sequence[str]) -> Examples:
+        """Windows. Those that hold the same text have the same `document`."""
         notes = Tally()
         read = read_questions if head_of(self.task.checkpoint.config).takes_question else read_texts
         texts = read(source, notes, splits=splits, **source_keywords(self.task.options))
@@ -72,7 +66,7 @@ class DistillReader(Reader):
         if not len(examples):
             raise ValueError("The data is empty: it holds no text.")
         notes.log()
-        return Sequences(examples, notes)
+        return Examples(examples, notes)
 
     def _windows(self, texts: Iterator[tuple[str | None, str]]) -> Iterator[dict[str, Any]]:
         config = self.task.checkpoint.config
@@ -97,10 +91,10 @@ class DistillReader(Reader):
         ids = np.where(chosen, self.task.tokenizer.mask_token_id, tokens.ids)
         return replace(tokens, ids=ids.astype(np.int32))
 
-    def documents(self, data: Sequences) -> Iterator[list[str]]:
+    def documents(self, data: Examples) -> Iterator[list[str]]:
         """None, since only windows are kept. With no labels learnt, the texts also stay fit to evaluate on."""
         for _ in range(self.count(data)):
             yield []
 
-    def groups(self, data: Sequences) -> list[int]:
+    def groups(self, data: Examples) -> list[int]:
         return list(data.examples["document"])

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 from transformers import Trainer
 
 from ...modeling.attention.self_attention import SparseSelfAttention
@@ -19,19 +18,8 @@ LAYERWISE_SHARE = 0.4
 SHORT_SHARE = 0.25
 
 
-def collate(features: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
-    """Sequences are run one by one, since each has chunks of its own. They are padded only to travel together."""
-    batch: dict[str, Tensor] = {}
-    for name in ("input_ids", "token_type_ids"):
-        if name in features[0]:
-            batch[name] = pad_sequence([torch.tensor(feature[name]) for feature in features], batch_first=True)
-    for name in ("column", "size", "length"):
-        batch[name] = torch.tensor([feature[name] for feature in features])
-    return batch
-
-
 def sequences(batch: dict[str, Tensor]) -> Iterator[tuple[Inputs, int, int]]:
-    """Each sequence's inputs, and the column and the size of its text."""
+    """Each sequence's inputs, and the column and the size of its text. Each has its own chunks, so it runs alone."""
     for row, length in enumerate(batch["length"].tolist()):
         inputs = {name: tensor[row, :length] for name, tensor in batch.items() if tensor.dim() == 2}
         yield inputs, int(batch["column"][row]), int(batch["size"][row])

@@ -10,11 +10,12 @@ from ...checkpoints.checkpoint import Checkpoint, choose_device, usable_length, 
 from ...conversion.defaults import head_of
 from ...families.family import Kind
 from ...families.table import family_of
+from ..core.reader import Examples
 from ..core.recipe import Prepared, Recipe
+from ..labels.collator import Collator
 from ..table import task_of
-from .reading import Sequences
 from .teacher import Teacher
-from .trainer import DistillationTrainer, collate
+from .trainer import DistillationTrainer
 
 logger = logging.getLogger("longconvert")
 
@@ -50,7 +51,8 @@ class DistillRecipe(Recipe):
             defaults["activation_checkpointing"] = False
         return defaults
 
-    def prepare(self, training: Sequences, held_out: Sequences | None, arguments: TrainingArguments) -> Prepared:
+    def prepare(self, training: Examples, held_out: Examples | None, arguments: TrainingArguments) -> Prepared:
+        collate = Collator(self.task.tokenizer, target_names=("column", "size", "length"))
         keywords = {"train_dataset": training.examples, "data_collator": collate, "teacher": self._teacher()}
         if held_out is not None:
             keywords["eval_dataset"] = held_out.examples

@@ -10,9 +10,9 @@ import torch
 from torch.nn import functional
 
 from ...checkpoints.checkpoint import Checkpoint
-from ..core.outcomes import EvaluationReport, Outcome
+from ..core.outcomes import Outcome
 from ..core.predicting import Model
-from ..core.scoring import Scorer
+from ..core.scoring import EvaluationReport, Scorer
 from ..core.task import Task, Windowing
 from .predicting import EmbedPredictor
 from .reading import RetrievalData

@@ -1,6 +1,7 @@
 """What classifiers and taggers share when they predict and are scored: a head with named labels."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from torch import Tensor
@@ -8,7 +9,8 @@ from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerB
 
 from ...modeling.windowing.batching import run_windows
 from ...modeling.windowing.windows import Window
-from ..core.predicting import Predictor, how_to_train
+from ..core.outcomes import Outcome
+from ..core.predicting import Predictor, Record, how_to_train
 from ..core.task import Task
 
 Item = TypeVar("Item")
@@ -57,21 +59,27 @@ def window_logits(
         yield item, list(results)
 
 
-def class_scores(counts: dict[str, Sequence[int]]) -> list[dict[str, Any]]:
-    """Scores by label, from how often each was right, predicted and true."""
-    return [
-        {"label": label, "support": true, **precision_recall_f1(right, predicted, true)}
-        for label, (right, predicted, true) in counts.items()
+def label_scores(outcomes: Iterable[Outcome], label_of: Callable[[Any], Any] = lambda item: item) -> dict[str, Any]:
+    """Precision, recall and F1, overall and `by_class`, from each outcome's sets of `predicted` and `true` items."""
+    right, predicted, true = Counter[Any](), Counter[Any](), Counter[Any]()
+    for outcome in outcomes:
+        predicted.update(map(label_of, outcome.details["predicted"]))
+        true.update(map(label_of, outcome.details["true"]))
+        right.update(map(label_of, outcome.details["predicted"] & outcome.details["true"]))
+    by_class = [
+        {"label": label, "support": true[label], **precision_recall_f1(right[label], predicted[label], true[label])}
+        for label in sorted(predicted | true)
     ]
+    return precision_recall_f1(right.total(), predicted.total(), true.total()) | {"by_class": by_class}
 
 
 def precision_recall_f1(right: float, predicted: float, true: float) -> dict[str, float]:
-    return {
-        "precision": _percentage(right, predicted),
-        "recall": _percentage(right, true),
-        "f1": _percentage(2 * right, predicted + true),
-    }
+    shares = {"precision": (right, predicted), "recall": (right, true), "f1": (2 * right, predicted + true)}
+    return {name: 100 * part / whole if whole else 0.0 for name, (part, whole) in shares.items()}
 
 
-def _percentage(part: float, whole: float) -> float:
-    return 100 * part / whole if whole else 0.0
+def likeliest(labels: Sequence[str], probabilities: Tensor) -> Record:
+    """The record of a choice among labels."""
+    scores = dict(zip(labels, probabilities.tolist(), strict=True))
+    label = max(scores, key=scores.__getitem__)
+    return {"label": label, "score": scores[label], "scores": scores}

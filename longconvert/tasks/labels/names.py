@@ -8,6 +8,13 @@ POSITIVE = {
     *("1", "label1", "true", "yes", "pos", "positive"),
     *("relevant", "related", "match", "similar", "duplicate", "equivalent", "paraphrase", "entailment"),
 }
+# When a name in the data means a label of a head, the strictest first.
+RULES: tuple[Callable[[str, str], bool], ...] = (
+    lambda name, label: name == label,
+    lambda name, label: _folded(name) == _folded(label),
+    lambda name, label: name.isdigit() and label.startswith(f"{name} "),  # `4` and `4 stars`
+    lambda name, label: len(name) > 2 and _folded(label).startswith(_folded(name)),  # `pos` and `POSITIVE`
+)
 
 
 def is_unnamed(labels: Sequence[str]) -> bool:
@@ -44,7 +51,7 @@ def match_labels(
         renamed = {name: label_map.get(name, name) for name in names}
         if all(label in head for label in renamed.values()):
             return {name: head.index(label) for name, label in renamed.items()}
-    for rule in (_is_equal, _is_equal_but_for_case, _is_its_number, _is_its_start):
+    for rule in RULES:
         outputs = _match_by(rule, names, head)
         if outputs is not None:
             return outputs
@@ -59,24 +66,6 @@ def _match_by(rule: Callable[[str, str], bool], names: Sequence[str], head: Sequ
             return None
         outputs[name] = matches[0]
     return outputs
-
-
-def _is_equal(name: str, label: str) -> bool:
-    return name == label
-
-
-def _is_equal_but_for_case(name: str, label: str) -> bool:
-    return _folded(name) == _folded(label)
-
-
-def _is_its_number(name: str, label: str) -> bool:
-    """As `4` is of `4 stars`."""
-    return name.isdigit() and label.startswith(f"{name} ")
-
-
-def _is_its_start(name: str, label: str) -> bool:
-    """As `pos` is of `POSITIVE`."""
-    return len(name) > 2 and _folded(label).startswith(_folded(name))
 
 
 def _match_numbers(names: Sequence[str], head: Sequence[str]) -> dict[str, int] | None:

@@ -17,8 +17,9 @@ from ...data.fields import TEXT
 from ...data.files import PARQUET, ZIP, ReadOptions, check_text, is_table, open_text, signature, suffix_of
 from ...data.records import JSON_OBJECT, Records, Source, local_files, name_of
 from ...data.splits import SPLIT_OF_WORD
-from ...data.tally import Tally
 from ...modeling.windowing.tokens import BLOCK_CHARACTERS, blocks
+from ..core.caching import cached_features
+from ..core.task import Task
 
 MARKED_UP_SUFFIXES = (*HTML_SUFFIXES, ".pdf", ".docx")
 DOCUMENT_SUFFIXES = (*TEXT_SUFFIXES, *MARKED_UP_SUFFIXES, "", *(f".{word}" for word in SPLIT_OF_WORD))  # ptb.train
@@ -117,33 +118,33 @@ def _lines(file: IO[str]) -> Iterator[str]:
         begun = False
 
 
-def numbered_blocks(corpus: Corpus, options: ReadOptions) -> Iterator[dict[str, Any]]:
-    """Each block of `text`, with the number of its `document`."""
-    for number, document in enumerate(documents(corpus, options)):
-        yield from ({"document": number, "text": block} for block in document)
-
-
 def pack(
-    corpus: Corpus, tokenizer: PreTrainedTokenizerBase, length: int, *, max_rows: int | None = None, **keywords: Any
+    corpus: Corpus,
+    tokenizer: PreTrainedTokenizerBase,
+    length: int,
+    *,
+    max_rows: int | None = None,
+    cached_for: Task | None = None,
+    **keywords: Any,
 ) -> datasets.Dataset:
-    """Read a corpus as far as `max_rows` sequences need, and pack it. The `keywords` are those of `ReadOptions`."""
+    """Sequences of `tokens` that make `length` once the special tokens are around them, and a shorter last one."""
     options = ReadOptions(**keywords)
-    packed = pack_blocks(numbered_blocks(corpus, options), tokenizer, length, max_rows)
-    report_read(corpus, packed, options.notes)
+    numbered = enumerate(documents(corpus, options))
+    texts = ({"document": number, "text": block} for number, document in numbered for block in document)
+    if cached_for is None or max_rows is not None:
+        packed = _sequences(texts, tokenizer, length, max_rows)
+    else:  # The text is read in any case, since the cache knows it by its content.
+        table = to_dataset(texts, {"document": pyarrow.int64(), "text": pyarrow.large_string()})
+        packed = cached_features(cached_for, lambda: _sequences(table, tokenizer, length, None), table)
+    if not len(packed):
+        raise ValueError(f"{name_of(corpus)} is empty: it holds no text{options.notes.summary()}.")
+    options.notes.log()
     return packed
 
 
-def report_read(corpus: Corpus, packed: datasets.Dataset, notes: Tally) -> None:
-    """Say what was read, or refuse a corpus that gave no sequence."""
-    if not len(packed):
-        raise ValueError(f"{name_of(corpus)} is empty: it holds no text{notes.summary()}.")
-    notes.log()
-
-
-def pack_blocks(
-    texts: Iterable[dict[str, Any]], tokenizer: PreTrainedTokenizerBase, length: int, max_rows: int | None = None
+def _sequences(
+    texts: Iterable[dict[str, Any]], tokenizer: PreTrainedTokenizerBase, length: int, max_rows: int | None
 ) -> datasets.Dataset:
-    """Sequences of `tokens` that make `length` once the special tokens are around them, and a shorter last one."""
     room = length - tokenizer.num_special_tokens_to_add()
     if room < 2 or (max_rows is not None and max_rows < 1):
         raise ValueError("The length must leave room for at least two tokens of text, in at least one sequence.")

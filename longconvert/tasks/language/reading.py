@@ -1,14 +1,11 @@
 """A language model's data: text that is packed into sequences of its full length."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
-import datasets
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ...data.tally import Tally
-from ..core.reader import Reader, checksum, source_keywords
+from ..core.reader import Examples, Reader, checksum, source_keywords
 from ..core.task import Task
 from ..core.trained_on import read_record
 from .corpus import Corpus, pack
@@ -20,15 +17,9 @@ ENDING_TOKENS = 8
 LONGEST_WINNOWING_WINDOW = 128
 
 
-@dataclass(frozen=True)
-class PackedText:
-    examples: datasets.Dataset
-    notes: Tally = field(default_factory=Tally)
-
-
-def read_packed(task: Task, source: Corpus, splits: Sequence[str], most: int | None) -> PackedText:
-    keywords = source_keywords(task.options)
-    return PackedText(pack(source, task.tokenizer, task.max_length, splits=splits, max_rows=most, **keywords))
+def read_packed(task: Task, source: Corpus, splits: Sequence[str], most: int | None) -> Examples:
+    keywords = source_keywords(task.options) | {"cached_for": task if task.feature_cache else None}
+    return Examples(pack(source, task.tokenizer, task.max_length, splits=splits, max_rows=most, **keywords))
 
 
 def _winnowed(ids: Sequence[int]) -> list[str]:
@@ -44,27 +35,27 @@ def _winnowed(ids: Sequence[int]) -> list[str]:
     return [f"{least:016x}" for least in np.unique(sliding_window_view(hashes, window).min(1))]
 
 
-class LanguageReader(Reader[PackedText]):
-    def read(self, source: Corpus, splits: Sequence[str]) -> PackedText:
+class LanguageReader(Reader[Examples]):
+    def read(self, source: Corpus, splits: Sequence[str]) -> Examples:
         """With `max_examples`, only the start of a large corpus is read, unless the model may have trained on that."""
         most = None if read_record(self.task.checkpoint.folder) else self.task.options.max_examples
         return read_packed(self.task, source, splits, most)
 
-    def documents(self, data: PackedText) -> Iterator[list[str]]:
+    def documents(self, data: Examples) -> Iterator[list[str]]:
         """None, since packing has joined them."""
         for _ in range(self.count(data)):
             yield []
 
-    def checksums(self, data: PackedText) -> Iterator[list[str]]:
+    def checksums(self, data: Examples) -> Iterator[list[str]]:
         for ids in data.examples["tokens"]:
             # A text's last sequence can be too short to winnow, but it always ends in the same way.
             yield [checksum(str(ids[-ENDING_TOKENS:])), *_winnowed(ids)]
 
-    def split(self, data: PackedText) -> tuple[PackedText, PackedText | None]:
+    def split(self, data: Examples) -> tuple[Examples, Examples | None]:
         """The last twentieth is held out, since neighbouring sequences share documents."""
         count = self.count(data)
         if count < FEWEST_TO_SPLIT:
             return data, None
         held_out = min(self.task.options.max_examples or MOST_HELD_OUT, max(2, count // 20))
         training = data.examples.select(range(count - held_out))
-        return PackedText(training), PackedText(data.examples.select(range(count - held_out, count)))
+        return Examples(training), Examples(data.examples.select(range(count - held_out, count)))

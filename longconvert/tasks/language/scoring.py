@@ -6,11 +6,11 @@ from typing import Any
 from transformers import PreTrainedModel
 
 from ...checkpoints.checkpoint import Checkpoint
-from ..core.outcomes import EvaluationReport, Outcome, mean
-from ..core.scoring import Scorer
+from ..core.outcomes import Outcome, mean
+from ..core.reader import Examples
+from ..core.scoring import EvaluationReport, Scorer
 from ..core.task import Task, Windowing
 from .predicting import LanguagePredictor, loss_metrics
-from .reading import PackedText
 
 
 class LanguageReport(EvaluationReport):
@@ -27,7 +27,7 @@ class LanguageReport(EvaluationReport):
 class LanguageScorer(Scorer):
     report_class = LanguageReport
 
-    def score(self, predictor: LanguagePredictor, model: PreTrainedModel, data: PackedText) -> Iterator[Outcome]:
+    def score(self, predictor: LanguagePredictor, model: PreTrainedModel, data: Examples) -> Iterator[Outcome]:
         for ids in data.examples["tokens"]:
             yield predictor.loss_on(model, ids)
 

@@ -1,21 +1,44 @@
 """Continuing a language model's pretraining."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
-import pyarrow
-from transformers import EvalPrediction, TrainingArguments
+import torch
+from torch import Tensor, nn
+from transformers import EvalPrediction, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from ...data.arrow import to_dataset
-from ...data.files import ReadOptions
-from ..core.caching import cached_features
-from ..core.reader import source_keywords
+from ...modeling.windowing.batching import IGNORED
+from ..core.reader import Examples
 from ..core.recipe import Prepared, Recipe, load_to_train
-from .corpus import Corpus, numbered_blocks, pack_blocks, report_read
+from ..core.trainer import LabelMeanTrainer
+from .corpus import Corpus
+from .objectives import Objective, summed_loss
 from .predicting import loss_metrics, objective_of
-from .reading import PackedText, read_packed
-from .trainer import LanguageTrainer, NewMasksEachEpoch
+from .reading import read_packed
+
+
+class LanguageTrainer(LabelMeanTrainer):
+    def summed_loss(self, model: nn.Module, inputs: dict[str, Tensor]) -> tuple[Tensor, None]:
+        return summed_loss(model, self.model.get_output_embeddings(), inputs), None
+
+    @torch.no_grad()
+    def prediction_step(self, model: nn.Module, inputs: dict[str, Tensor], *_: Any, **__: Any) -> tuple[Any, ...]:
+        """In the place of logits and labels, each sequence's summed loss and its count of predicted tokens."""
+        losses = []
+        for row in range(len(inputs["labels"])):
+            sequence = {name: tensor[[row]].to(self.args.device) for name, tensor in inputs.items()}
+            loss, _outputs = self.summed_loss(self.model, sequence)
+            losses.append(loss)
+        counts = (inputs["labels"] != IGNORED).sum(1).to(self.args.device)
+        return None, torch.stack(losses), counts
+
+
+class NewMasksEachEpoch(TrainerCallback):
+    def __init__(self, objective: Objective) -> None:
+        self.objective = objective
+
+    def on_epoch_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        self.objective.epoch = int((state.epoch or 0) + 1e-6)
 
 
 class LanguageRecipe(Recipe):
@@ -26,20 +49,10 @@ class LanguageRecipe(Recipe):
         objective_of(self.task)
         return super().defaults(given)
 
-    def read(self, source: Corpus, splits: Sequence[str], like: PackedText | None = None) -> PackedText:
-        if like is not None:
-            return read_packed(self.task, source, splits, self.task.options.max_examples)
-        # The text is read in any case, since the cache knows it by its content.
-        options = ReadOptions(splits=splits, **source_keywords(self.task.options))
-        texts = to_dataset(
-            numbered_blocks(source, options), {"document": pyarrow.int64(), "text": pyarrow.large_string()}
-        )
-        make = partial(pack_blocks, texts, self.task.tokenizer, self.task.max_length)
-        packed = cached_features(self.task, make, texts)
-        report_read(source, packed, options.notes)
-        return PackedText(packed)
+    def read(self, source: Corpus, splits: Sequence[str], like: Examples | None = None) -> Examples:
+        return read_packed(self.task, source, splits, None if like is None else self.task.options.max_examples)
 
-    def prepare(self, training: PackedText, held_out: PackedText | None, arguments: TrainingArguments) -> Prepared:
+    def prepare(self, training: Examples, held_out: Examples | None, arguments: TrainingArguments) -> Prepared:
         objective = objective_of(self.task, arguments.seed)
         objective.training_share = getattr(self.task.options, "mlm_probability", None) or objective.training_share
         keywords = {"train_dataset": training.examples, "data_collator": objective}

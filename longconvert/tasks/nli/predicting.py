@@ -14,7 +14,7 @@ from ...modeling.windowing.windows import Window
 from ..core.predicting import Record, require_readable
 from ..core.question_files import texts_from
 from ..core.task import Task, Windowing
-from ..labels.heads import HeadPredictor, labels_of, window_logits
+from ..labels.heads import HeadPredictor, labels_of, likeliest, window_logits
 from ..passages.bm25 import Terms
 from ..passages.evidence import sentence_span
 from ..passages.skimming import Skimmer
@@ -84,7 +84,7 @@ class NLIPredictor(HeadPredictor):
             windows = list(self.windower.windows(tokens, self.repeated[statement]))
             sizes = torch.tensor([float(window["size"]) for window in windows])
             entailed.append(sizes @ self._logits(model, windows)[:, self.entailment] / sizes.sum())
-        return _verdict(self.labels, torch.stack(entailed).softmax(0))
+        return likeliest(self.labels, torch.stack(entailed).softmax(0))
 
     def judge(self, model: PreTrainedModel, document: Document, statement: str) -> Record:
         """The verdict on a statement and, unless it is neutral, the sentence that gives it the most probability."""
@@ -92,7 +92,7 @@ class NLIPredictor(HeadPredictor):
         windows = [self.windower.window(sentence, 0, self.repeated[statement]) for sentence in sentences]
         of_sentences = self._logits(model, windows).softmax(-1)
         probabilities = self._probabilities(model, document.text, statement, of_sentences)
-        record = {"statement": statement, **_verdict(self.head_labels, probabilities)}
+        record = {"statement": statement, **likeliest(self.head_labels, probabilities)}
         output = int(probabilities.argmax())
         if output not in self.verdicts:
             return record | dict.fromkeys(("sentence", "start", "end", "page"))
@@ -134,9 +134,3 @@ class NLIPredictor(HeadPredictor):
         """(windows, labels)"""
         _, results = next(window_logits(model, self.task.tokenizer, [(None, windows)]))
         return torch.stack([logits for _, logits in results])
-
-
-def _verdict(labels: Sequence[str], probabilities: Tensor) -> Record:
-    scores = dict(zip(labels, probabilities.tolist(), strict=True))
-    label = max(scores, key=scores.__getitem__)
-    return {"label": label, "score": scores[label], "scores": scores}

@@ -1,10 +1,8 @@
 """Reading texts with their summaries."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-import datasets
 import pyarrow
 
 from ...common.extras import require
@@ -14,22 +12,14 @@ from ...data.fields import TEXT, Fields
 from ...data.files import ReadOptions
 from ...data.records import Records, Source, name_of
 from ...data.tally import Tally
-from ..core.reader import Reader, source_keywords
+from ..core.reader import Examples, Reader, source_keywords
 
 SUMMARY = ("summary", "highlights", "abstract", "note", "target", "tldr", "output", "reference")
 OTHER_TEXT = ("source", "input", "description", "chapter")  # As often, these say something about the text.
 
 
-@dataclass(frozen=True)
-class SummaryData:
-    """`examples` have a `text` and a `summary`. `notes` counts what was mended or left out."""
-
-    examples: datasets.Dataset
-    notes: Tally
-
-
-def read_summaries(source: Source, *, summary_column: str | None = None, **keywords: Any) -> SummaryData:
-    """Read a table of texts and summaries, or QMSum's meetings. The `keywords` are those of `ReadOptions`."""
+def read_summaries(source: Source, *, summary_column: str | None = None, **keywords: Any) -> Examples:
+    """Each `text` and `summary` of a table, or of QMSum's meetings. The `keywords` are those of `ReadOptions`."""
     options = ReadOptions(**keywords)
     notes = options.notes
     columns = (*TEXT, *OTHER_TEXT, *SUMMARY, *meetings.MEETING_COLUMNS, summary_column)
@@ -57,7 +47,7 @@ def read_summaries(source: Source, *, summary_column: str | None = None, **keywo
             "another with --split, or another column with --summary-column."
         )
     notes.log()
-    return SummaryData(table, notes)
+    return Examples(table, notes)
 
 
 def _of_meeting(meeting: Fields, notes: Tally) -> tuple[str, str]:
@@ -68,7 +58,7 @@ def _of_meeting(meeting: Fields, notes: Tally) -> tuple[str, str]:
 
 
 class SummarizeReader(Reader):
-    def read(self, source: Source, splits: Sequence[str]) -> SummaryData:
+    def read(self, source: Source, splits: Sequence[str]) -> Examples:
         require("summarize")
         options = self.task.options
         return read_summaries(source, splits=splits, summary_column=options.summary_column, **source_keywords(options))

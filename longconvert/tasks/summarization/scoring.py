@@ -10,11 +10,11 @@ from typing import Any
 import regex
 from transformers import PreTrainedModel
 
-from ..core.outcomes import EvaluationReport, Outcome
-from ..core.scoring import Scorer
+from ..core.outcomes import Outcome
+from ..core.reader import Examples
+from ..core.scoring import EvaluationReport, Scorer
 from ..core.task import Windowing
 from .predicting import SummarizePredictor
-from .reading import SummaryData
 
 METRICS = ("rouge1", "rouge2", "rougeL")
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -35,7 +35,7 @@ class SummarizationReport(EvaluationReport):
 class SummarizeScorer(Scorer):
     report_class = SummarizationReport
 
-    def score(self, predictor: SummarizePredictor, model: PreTrainedModel, data: SummaryData) -> Iterator[Outcome]:
+    def score(self, predictor: SummarizePredictor, model: PreTrainedModel, data: Examples) -> Iterator[Outcome]:
         records, again = itertools.tee(predictor.summarize(model, data.examples["text"]))
         outcomes = rouge_outcomes((record["summary"] for record in records), data.examples["summary"])
         for outcome, record in zip(outcomes, again, strict=True):

@@ -17,12 +17,12 @@ from ...modeling.windowing.batching import IGNORED
 from ...modeling.windowing.tokens import tokenize
 from ..core.caching import cached_features
 from ..core.predicting import unknown_characters
+from ..core.reader import Examples
 from ..core.recipe import Prepared, Recipe, check_lengths, load_to_train
 from ..core.scoring import scorer_of
 from ..core.trainer import LabelMeanTrainer
 from ..labels.collator import Collator
 from .predicting import decode, decoder_limit, generation_config, prefix_of, require_encoder_decoder
-from .reading import SummaryData
 from .scoring import rouge_outcomes
 
 logger = logging.getLogger("longconvert")
@@ -51,7 +51,7 @@ class SummarizeRecipe(Recipe):
         # Generating is slow, and float16 overflows in some encoder-decoders.
         return super().defaults(given) | {"predict_with_generate": True, "eval_strategy": "no", "fp16": False}
 
-    def prepare(self, training: SummaryData, held_out: SummaryData | None, arguments: TrainingArguments) -> Prepared:
+    def prepare(self, training: Examples, held_out: Examples | None, arguments: TrainingArguments) -> Prepared:
         """The prefix and the generation settings are saved with the model, which is then used as it was evaluated."""
         tokenizer = self.task.tokenizer
         features = self._features(training)
@@ -84,7 +84,7 @@ class SummarizeRecipe(Recipe):
         config.max_new_tokens = config.max_length - 1
         config.max_length = None
 
-    def _features(self, data: SummaryData) -> datasets.Dataset:
+    def _features(self, data: Examples) -> datasets.Dataset:
         """Each document's first window, with its summary, and how many tokens the two would take whole."""
         windower = self.task.windower()
         instruction = prefix_of(self.task)
@@ -109,7 +109,7 @@ class SummarizeRecipe(Recipe):
         columns |= dict.fromkeys(("length", "document_tokens", "summary_tokens"), pyarrow.int64())
         return cached_features(self.task, lambda: to_dataset(features(), columns), data.examples, instruction, limit)
 
-    def _check_lengths(self, features: datasets.Dataset, data: SummaryData) -> None:
+    def _check_lengths(self, features: datasets.Dataset, data: Examples) -> None:
         """A summary belongs to its whole document, so training can read neither in windows."""
         check_lengths(self.task, features["document_tokens"], data.notes)
         limit = decoder_limit(self.task)
@@ -123,7 +123,7 @@ class SummarizeRecipe(Recipe):
                 )
             data.notes.add("summaries_truncated", f"example {number}, to {limit} tokens")
 
-    def _count_lost_characters(self, data: SummaryData) -> None:
+    def _count_lost_characters(self, data: Examples) -> None:
         """A model learns to leave out the characters of a summary that its tokenizer lacks, as T5's does `<`."""
         for number, summary in enumerate(data.examples["summary"], 1):
             for character in unknown_characters(self.task, tokenize(self.task.tokenizer, summary)):

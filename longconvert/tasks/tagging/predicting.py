@@ -22,21 +22,24 @@ class TagPredictor(HeadPredictor):
 
     def predict(self, model: PreTrainedModel, documents: Sequence[Document]) -> Iterator[list[Record]]:
         min_score = self.task.options.min_score or 0
-        results = self.tag(model, (document.text for document in documents))
+        results = self.tag(model, documents)
         for document, (_, entities) in zip(documents, results, strict=True):
             likely = [entity for entity in entities if entity["score"] >= min_score]
             yield [entity | {"page": document.page_of(entity["start"])} for entity in likely]
 
-    def tag(self, model: PreTrainedModel, texts: Iterable[str]) -> Iterator[tuple[Tokens, list[Record]]]:
-        """The tokens and the entities of each text."""
+    def tag(self, model: PreTrainedModel, documents: Iterable[Document]) -> Iterator[tuple[Tokens, list[Record]]]:
+        """The tokens and the entities of each document."""
         labels = labels_of(self.task.checkpoint.config)
         windower = self.task.windower(self.windowing)
-        items = ((tokens, windower.windows(tokens)) for tokens in map(windower.tokenize, texts))
-        for tokens, windows in window_logits(model, self.task.tokenizer, items):
-            yield tokens, decode_entities(labels, tokens, windows)
+        tokenized = ((document, windower.tokenize(document.text)) for document in documents)
+        items = (((document, tokens), windower.windows(tokens)) for document, tokens in tokenized)
+        for (document, tokens), windows in window_logits(model, self.task.tokenizer, items):
+            yield tokens, decode_entities(labels, tokens, windows, document.lines_are_paragraphs)
 
 
-def decode_entities(labels: Sequence[str], tokens: Tokens, windows: WindowLogits) -> list[Record]:
+def decode_entities(
+    labels: Sequence[str], tokens: Tokens, windows: WindowLogits, lines_are_paragraphs: bool = False
+) -> list[Record]:
     """Each token is taken from the window in which it has the most context. Those in no window are outside."""
     tags = [*map(with_prefix, labels), "O"]
     outputs = torch.full((len(tokens),), len(labels))
@@ -48,7 +51,7 @@ def decode_entities(labels: Sequence[str], tokens: Tokens, windows: WindowLogits
     starts, ends, first_tokens = words_of(tokens).T
     word_tags = [tags[output] for output in outputs[first_tokens].tolist()]
     word_scores = scores[first_tokens]
-    breaks = np.searchsorted(starts, breaks_in(tokens.text))
+    breaks = np.searchsorted(starts, breaks_in(tokens.text, lines_are_paragraphs))
     entities = []
     for begin, stop in itertools.pairwise(np.unique([0, *breaks, len(starts)])):
         for label, first, last in entities_of(word_tags[begin:stop]):

@@ -3,11 +3,10 @@
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import datasets
 import pyarrow
 
 from ...data.arrow import to_dataset
@@ -15,8 +14,7 @@ from ...data.cells import as_objects, as_text, is_blank, unpack
 from ...data.fields import TEXT, Fields, count_known
 from ...data.files import OLD_OFFICE, PARQUET, ZIP, ReadOptions, is_table, open_text, signature, suffix_of
 from ...data.records import JSON_OBJECT, Records, Source, local_files, name_of
-from ...data.tally import Tally
-from ..core.reader import Reader, source_keywords
+from ..core.reader import Examples, Reader, source_keywords
 from .conll import read_conll
 from .sentences import from_sentences
 from .spans import from_spans
@@ -26,24 +24,14 @@ TAGS = ("nertags", "tags", "labels", "ner", "label", "biotags", "nerlabels", "ta
 SENTENCE = ("sentenceid", "sentid", "sentence", "sentenceidx", "sentencenumber", "docid", "documentid")
 SPANS = ("entities", "spans", "labels", "label", "annotations", "ents")
 ENTITY = pyarrow.struct({"start": pyarrow.int64(), "end": pyarrow.int64(), "label": pyarrow.string()})
-EXAMPLE_COLUMNS = {
-    "text": pyarrow.large_string(),
-    "entities": pyarrow.list_(ENTITY),
-    "words": pyarrow.list_(pyarrow.list_(pyarrow.int64())),
-}
+EXAMPLE_COLUMNS = {"text": pyarrow.large_string(), "entities": pyarrow.list_(ENTITY)}
 
 
 @dataclass(frozen=True)
-class TaggedData:
-    """`examples` have a `text`, and `entities` with `start`, `end` and `label`, in order and without overlaps.
+class TaggedData(Examples):
+    """Each example has a `text`, and `entities` with `start`, `end` and `label`, in order and without overlaps."""
 
-    `words` has the `[start, end]` of each word, if the data was divided into words. Offsets count characters, the end
-    excluded. `label_names` are the entities' types. `notes` counts what was mended or left out.
-    """
-
-    examples: datasets.Dataset
-    label_names: list[str]
-    notes: Tally
+    label_names: list[str] = field(kw_only=True)  # The entities' types.
 
 
 def read_tagged(source: Source, *, label_column: str | None = None, **keywords: Any) -> TaggedData:
@@ -80,7 +68,7 @@ def read_tagged(source: Source, *, label_column: str | None = None, **keywords: 
             "choose another with --split, or another column with --label-column."
         )
     notes.log()
-    return TaggedData(table, sorted(names), notes)
+    return TaggedData(table, notes, label_names=sorted(names))
 
 
 def _is_conll(path: Path, records: Records) -> bool:

@@ -1,17 +1,17 @@
 """Scoring a tagger on documents with entities."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from transformers import PreTrainedModel
 
-from ..core.outcomes import EvaluationReport, Outcome
+from ...data.documents import Document
+from ..core.outcomes import Outcome
 from ..core.predicting import Record
-from ..core.scoring import Scorer
+from ..core.scoring import EvaluationReport, Scorer
 from ..core.task import Windowing
-from ..labels.heads import class_scores, labels_of, precision_recall_f1
+from ..labels.heads import label_scores, labels_of
 from ..labels.names import parse_label_map
 from .predicting import TagPredictor
 from .reading import TaggedData
@@ -37,13 +37,8 @@ def entity_types(labels: Sequence[str]) -> set[str]:
 def outcome_of(found: Sequence[Record], expected: Sequence[Record], tokens: int | None = None) -> Outcome:
     predicted = {(entity["label"], entity["start"], entity["end"]) for entity in found}
     true = {(entity["label"], entity["start"], entity["end"]) for entity in expected}
-    right = predicted & true
-    counts = {
-        "right": Counter(label for label, _, _ in right),
-        "predicted": Counter(label for label, _, _ in predicted),
-        "true": Counter(label for label, _, _ in true),
-    }
-    return Outcome(200.0 * len(right), len(predicted) + len(true), tokens, counts)
+    details = {"predicted": predicted, "true": true}
+    return Outcome(200.0 * len(predicted & true), len(predicted) + len(true), tokens, details)
 
 
 class TagScorer(Scorer):
@@ -76,22 +71,13 @@ class TagScorer(Scorer):
 
     def score(self, predictor: TagPredictor, model: PreTrainedModel, data: TaggedData) -> Iterator[Outcome]:
         types = self._model_types(data)
-        results = predictor.tag(model, data.examples["text"])
+        results = predictor.tag(model, (Document("", text) for text in data.examples["text"]))
         for entities, (tokens, found) in zip(data.examples["entities"], results, strict=True):
             expected = [entity | {"label": types.get(entity["label"], entity["label"])} for entity in entities]
             yield outcome_of(found, expected, len(tokens))
 
     def metrics(self, outcomes: Sequence[Outcome]) -> dict[str, Any]:
-        right = Counter[str]()
-        predicted = Counter[str]()
-        true = Counter[str]()
-        for outcome in outcomes:
-            right.update(outcome.details["right"])
-            predicted.update(outcome.details["predicted"])
-            true.update(outcome.details["true"])
-        counts = {label: (right[label], predicted[label], true[label]) for label in sorted(predicted | true)}
-        scores = precision_recall_f1(right.total(), predicted.total(), true.total())
-        return {"documents": len(outcomes), **scores, "by_class": class_scores(dict(counts))}
+        return {"documents": len(outcomes), **label_scores(outcomes, label_of=lambda entity: entity[0])}
 
     def chunkings(self, chunk_tokens: int | None) -> list[Windowing]:
         """Taggers are mostly trained on single sentences, so that short chunks often do best."""

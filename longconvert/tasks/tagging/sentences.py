@@ -25,7 +25,7 @@ def from_sentences(sentences: Iterable[Sentence], where: str, notes: Tally) -> d
             for label, left, right in entities_of(list(map(with_prefix, tags))):
                 entities.append({"start": spans[first + left][0], "end": spans[first + right][1], "label": label})
     text = "\n".join(lines)
-    return {"text": text, "entities": outermost(entities, text, where, notes), "words": spans}
+    return {"text": text, "entities": outermost(entities, text, where, notes)}
 
 
 def outermost(entities: list[dict[str, Any]], text: str, where: str, notes: Tally) -> list[dict[str, Any]]:

@@ -35,7 +35,7 @@ def from_spans(text: str, items: list[Any], where: str, notes: Tally) -> dict[st
                 f"{len(text)} characters; offsets count from 0, the end excluded."
             )
         placed.append({"start": end - len(inside.lstrip()), "end": start + len(inside.rstrip()), "label": label})
-    return {"text": text, "entities": outermost(placed, text, where, notes), "words": []}
+    return {"text": text, "entities": outermost(placed, text, where, notes)}
 
 
 def _entity(item: Any, where: str) -> dict[str, Any]:

@@ -39,15 +39,15 @@ def _is_in_word(character: str) -> bool:
     return is_letter and not unicodedata.name(character, "").startswith(SCRIPTS_WITHOUT_SPACES)
 
 
-def breaks_in(text: str) -> list[int]:
+def breaks_in(text: str, lines_are_paragraphs: bool = False) -> list[int]:
     """The offsets that no entity crosses: those between cells, table rows, paragraphs and pages.
 
-    A row is a line with a tab after a cell. Any other single line break only wraps a paragraph.
+    A row is a line with a tab after a cell. Other lines only wrap a paragraph, unless the format says not.
     """
     breaks = [match.start() for match in re.finditer("[\t\f\u2029]", text)]
     start = 0
     for line in text.splitlines(keepends=True):
-        if line.isspace() or "\t" in line.lstrip():
+        if lines_are_paragraphs or line.isspace() or "\t" in line.lstrip():
             breaks += [start, start + len(line)]
         start += len(line)
     return breaks
