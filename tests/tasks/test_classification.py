@@ -220,4 +220,6 @@ def test_class_folders_that_are_named_like_splits(base, tmp_path):
     for name in ("development", "sales", "training"):
         (tmp_path / "data" / name).mkdir(parents=True)
         (tmp_path / "data" / name / "a.txt").write_text(f"hill {name}")
-    assert longconvert.train_classify(base, tmp_path / "tuned", tmp_path / "data", **QUICK).examples == 3
+    with pytest.raises(ValueError, match="--split all"):
+        longconvert.train_classify(base, tmp_path / "tuned", tmp_path / "data", **QUICK)
+    assert longconvert.train_classify(base, tmp_path / "tuned", tmp_path / "data", split="all", **QUICK).examples == 3

@@ -15,6 +15,7 @@ from huggingface_hub import ModelCard
 from tiny import close
 
 import longconvert
+from longconvert.common.model_files import DATA_DIGESTS
 from longconvert.tasks.table import TASKS
 from longconvert.training.resuming import RUN_FILE
 
@@ -67,7 +68,7 @@ def test_every_task_resumes_with_its_saved_arguments_and_pushes_its_metrics(
     assert resumed["train_loss"] == pytest.approx(unbroken["train_loss"])
     assert resumed["push"]["visibility"] == "private"
 
-    assert not [name for name in hub.repos["me/stopped"] if "checkpoint" in name or "train" in name]
+    assert {name for name in hub.repos["me/stopped"] if "checkpoint" in name or "train" in name} <= {DATA_DIGESTS}
     assert not list(stopped.glob("checkpoint-*/README.md"))
     card = ModelCard(hub.repos["me/stopped"]["README.md"].decode())
     assert "'me/stopped'" in card.text

@@ -53,6 +53,8 @@ def record_after(task: Task, everything: TaskData, training: TaskData) -> Traine
     reader = reader_of(task)
     trained = set(chain.from_iterable(reader.checksums(training)))
     digest, checksums = _digest(reader.checksums(everything))
+    if not checksums:  # As in distillation, which learns no labels.
+        return record
     bits = np.packbits([checksum in trained or checksum in record.checksums for checksum in checksums])
     return record | TrainedOn(trained, {(digest, b64encode(bits.tobytes()).decode())})
 
