@@ -4,22 +4,28 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import torch
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 from ..backends.dropout import use_cpu_dropout
+from ..backends.first_tokens import permit_first_tokens, use_first_token_stack
 from ..backends.products import use_fastest_products
 from ..backends.registry import choose_backend
 from ..checkpoints.joining import add_fallback_imports, family_code
 from ..hub.push_to_hub import complete_repository, refuse_public_repository
+from ..modeling.attention.layout import Layout
 from ..modeling.base import LongPreTrainedModel
 from ..modeling.config import LongConfig
 
 HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "token")
 
+_shipped_layout_for = LongPreTrainedModel.layout_for
+
 
 def extend_models() -> None:
     LongPreTrainedModel.from_pretrained = classmethod(from_pretrained)
     LongPreTrainedModel.get_correct_attn_implementation = get_correct_attn_implementation  # type: ignore[method-assign]
+    LongPreTrainedModel.layout_for = layout_for  # type: ignore[method-assign]
     LongPreTrainedModel.post_init = post_init
     LongPreTrainedModel.push_to_hub = push_to_hub  # type: ignore[method-assign]
     LongConfig.shipped_code = shipped_code  # type: ignore[method-assign]
@@ -71,6 +77,16 @@ def post_init(self: LongPreTrainedModel) -> None:
     super(LongPreTrainedModel, self).post_init()
     use_cpu_dropout(self)
     use_fastest_products(self)
+    if self.reads_pooler:
+        use_first_token_stack(self)
+
+
+@torch.compiler.disable
+def layout_for(self: LongPreTrainedModel, *args: Any, **kwargs: Any) -> Layout:
+    layout = _shipped_layout_for(self, *args, **kwargs)
+    if self.reads_pooler:
+        permit_first_tokens(self, layout)
+    return layout
 
 
 def push_to_hub(self: LongPreTrainedModel, repo_id: str, *, private: bool | None = None, **kwargs: Any) -> Any:
