@@ -86,11 +86,13 @@ class LongQuestionHead(LongHead):
         end_positions: Tensor | None = None,
         global_attention_mask: Tensor | None = None,
         is_impossible: Tensor | None = None,
+        is_yes_no: Tensor | None = None,
+        all_required: Tensor | None = None,
         **kwargs: Any,
     ) -> Any:
         """The positions are (batch,), or (batch, occurrences) filled up with -100. See `span_loss`.
 
-        `is_impossible` is (batch,), and marks the unanswerable questions. See `TrainingRecord`.
+        The flags are (batch,), and tell which kinds of answer the head is learning. See `TrainingRecord`.
         """
         if is_packed(attention_mask, position_ids):
             raise ValueError(PACKED_ROWS_REFUSED)
@@ -102,8 +104,8 @@ class LongQuestionHead(LongHead):
             output[name] = torch.where(real, output[name], PADDING_LOGIT)
         if start_positions is None or end_positions is None:
             return output
-        start_loss = span_loss(output.start_logits, start_positions, real)
-        return replace(output, loss=(start_loss + span_loss(output.end_logits, end_positions, real)) / 2)
+        start_loss = span_loss(output.start_logits, start_positions, real, all_required)
+        return replace(output, loss=(start_loss + span_loss(output.end_logits, end_positions, real, all_required)) / 2)
 
 
 class LongChoiceHead(LongHead):
@@ -150,9 +152,10 @@ class LongChoiceHead(LongHead):
         )
 
 
-def span_loss(logits: Tensor, positions: Tensor, real: Tensor) -> Tensor:
+def span_loss(logits: Tensor, positions: Tensor, real: Tensor, all_required: Tensor | None = None) -> Tensor:
     """Minus the log of the summed probability of an answer's occurrences, over real tokens only.
 
+    Where `all_required`, each position has to beat the first token ("no answer"), and both have to beat the wrong ones.
     Positions that are negative, past the end or on padding are ignored, and so is a sequence that has no others.
     """
     width = logits.shape[1]
@@ -164,6 +167,11 @@ def span_loss(logits: Tensor, positions: Tensor, real: Tensor) -> Tensor:
     lowest = torch.finfo(torch.float32).min
     losses = logits.masked_fill(~real, lowest).logsumexp(1) - logits.masked_fill(~gold, lowest).logsumexp(1)
     labelled = gold.any(1)
+    if all_required is not None:
+        gold = gold & (torch.arange(width, device=gold.device) > 0)
+        rivals = logits.masked_fill(gold | ~real, lowest).logsumexp(1)
+        required_losses = (functional.softplus(rivals[:, None] - logits) * gold).sum(1) + rivals - logits[:, 0]
+        losses = torch.where(all_required.to(logits.device), required_losses, losses)
     return torch.where(labelled, losses, 0).sum() / labelled.sum().clamp(min=1)
 
 

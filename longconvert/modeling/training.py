@@ -13,7 +13,7 @@ from transformers import PreTrainedModel
 from transformers.integrations import is_deepspeed_zero3_enabled, is_fsdp_managed_module
 
 # A QA head that learns from a batch in which one of these (batch,) flags is set gains the fact beside it.
-FACT_OF_FLAG = {"is_impossible": "knows_no_answer"}
+FACT_OF_FLAG = {"is_impossible": "knows_no_answer", "is_yes_no": "knows_yes_no"}
 SAMPLE_STEP = 97
 
 
@@ -48,6 +48,8 @@ class TrainingRecord:
         facts: dict[str, Any] = {"needs_training": None}
         if inputs.get("start_positions") is not None:
             facts["reread"] = None  # The head learns to answer in one pass.
+            required = inputs.get("all_required")
+            facts["answers"] = "all" if required is not None and required.any() else None
             for flag, fact in FACT_OF_FLAG.items():
                 if not saved.get(fact) and inputs.get(flag) is not None and inputs[flag].any():
                     facts[fact] = True

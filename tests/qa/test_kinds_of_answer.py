@@ -15,7 +15,7 @@ from examples import NO_DROPOUT, QUICK, THOROUGH, filler
 import longconvert
 from longconvert import qa_features, qa_metrics, read_qa
 from longconvert.modeling.answering.pipeline import LongQuestionAnsweringPipeline
-from longconvert.tasks.qa.trainer import required_span_loss
+from longconvert.modeling.heads import span_loss
 
 NAMES = ["copper", "silver", "forest", "castle", "meadow", "bridge"]
 WHO = "which engine?"
@@ -149,12 +149,29 @@ def test_ask_prints_every_answer(tuned, tmp_path, cli):
 
 def test_each_required_span_has_to_be_found_and_none_competes_with_another():
     def loss(*logits):
-        return float(required_span_loss(torch.tensor([logits]), torch.tensor([[2, 3, -100]]), torch.ones(1, 5).bool()))
+        real = torch.ones(1, 5).bool()
+        return float(span_loss(torch.tensor([logits]), torch.tensor([[2, 3, -100]]), real, torch.tensor([True])))
 
     assert loss(0, -9, 9, 9, -9) < 0.01
     assert loss(0, -9, 9, 20, -9) < 0.01
     assert loss(0, -9, 9, -9, -9) == loss(0, -9, -9, 9, -9) > 8
     assert loss(0, 5, 20, 20, -9) > 4  # A wrong span that beats "no answer" would be accepted.
+
+
+@pytest.mark.parametrize("family", ["bert", "bart"])
+def test_a_loop_of_ones_own_teaches_the_kinds_of_its_data(family):
+    model = tiny.convert(tiny.source(family, "QuestionAnswering"))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    losses = []
+    for answers, expected in (("all", "all"), ("any", None)):
+        features = qa_features(read_qa(rows_of([3]), answers=answers), tiny.tokenizer(), max_length=99, training=True)
+        loss = model.train()(**longconvert.QACollator(tiny.tokenizer())(list(features))).loss
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+        saved = model.eval().config.longconvert
+        assert (saved.get("answers"), saved["knows_yes_no"]) == (expected, True)
+    assert losses[0] > 2 * losses[1]  # Four names have to be found, and then any one of them.
 
 
 @pytest.mark.parametrize("kind", ["wordpiece", "bpe"])

@@ -223,7 +223,7 @@ def _distinct_spans(
         if is_taken[start:end].any():
             free_tokens = int((tokens.ends[first:last] <= start + is_taken[start:end].argmax()).sum())
             if free_tokens:  # The span runs on into a better answer, so it has to end before that.
-                logit, last = _best_end(tokens, windows[logits.window[first]], slice(first, first + free_tokens))
+                logit, last = _best_end(tokens, windows[int(logits.window[first])], slice(first, first + free_tokens))
                 heapq.heappush(queue, (-logit, first, last))
             continue
         text = tokens.text[start:end]

@@ -124,6 +124,8 @@ class LongSeq2SeqQuestionHead(PassageHead):
         end_positions: Tensor | None = None,
         global_attention_mask: Tensor | None = None,
         is_impossible: Tensor | None = None,
+        is_yes_no: Tensor | None = None,
+        all_required: Tensor | None = None,
         **kwargs: Any,
     ) -> Seq2SeqQuestionAnsweringModelOutput:
         """Takes the labels that an encoder's QA head does."""
@@ -136,5 +138,6 @@ class LongSeq2SeqQuestionHead(PassageHead):
         start, end = (logits.contiguous() for logits in self.qa_outputs(states).unbind(-1))
         loss = None
         if start_positions is not None and end_positions is not None:
-            loss = (span_loss(start, start_positions, layout.real) + span_loss(end, end_positions, layout.real)) / 2
+            start_loss = span_loss(start, start_positions, layout.real, all_required)
+            loss = (start_loss + span_loss(end, end_positions, layout.real, all_required)) / 2
         return Seq2SeqQuestionAnsweringModelOutput(loss=loss, start_logits=start, end_logits=end, **recorded)
