@@ -163,7 +163,7 @@ def _declarations(block: str) -> tuple[Style, Style]:
 
 def pixels(length: str | None) -> float:
     """NaN, of which every comparison is false, for what is not a length."""
-    found = length and re.fullmatch(r"\s*([-+]?(?:\d+\.?\d*|\.\d+))([a-z%]*)\s*", length)
+    found = re.fullmatch(r"\s*([-+]?(?:\d+\.?\d*|\.\d+))([a-z%]*)\s*", length) if length else None
     return float(found[1]) * PIXELS.get(found[2], 1) if found else math.nan
 
 
