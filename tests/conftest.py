@@ -11,6 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import examples
+import forked
 import huggingface_hub
 import pytest
 import tiny
@@ -91,17 +92,16 @@ def cli(monkeypatch, capsys):
 
 @pytest.fixture
 def python(tmp_path):
-    """Runs code in a new process, by default one in which longconvert cannot be imported."""
+    """Runs code in a new process in which longconvert cannot be imported, or else in a wholly new interpreter."""
 
     def run(code, *arguments, alone=True, **environment):
-        done = subprocess.run(
-            [sys.executable, "-c", WITHOUT_PACKAGE * alone + code, *map(str, arguments)],
-            env=os.environ | {"HF_MODULES_CACHE": str(tmp_path / "modules")} | environment,
-            cwd=tmp_path,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-        )
+        arguments = [str(argument) for argument in arguments]
+        environment = os.environ | {"HF_MODULES_CACHE": str(tmp_path / "modules")} | environment
+        if alone:
+            done = forked.run(WITHOUT_PACKAGE + code, arguments, tmp_path, environment)
+        else:
+            command = [sys.executable, "-c", code, *arguments]
+            done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr[-3000:]
         return done
 

@@ -8,6 +8,7 @@ from tiny import close
 from transformers import BertConfig
 
 from longconvert import SparseSelfAttention
+from longconvert.backends import flex
 from longconvert.backends.dropout import Dropout
 from longconvert.backends.oracle import OracleBackend, each_head
 from longconvert.backends.registry import using_backend
@@ -264,7 +265,10 @@ def test_a_mask_of_another_kind_is_refused(mask):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", ["short sequences dense", "bigbird, odd blocks", "causal dilated"])
-def test_flex_attention_equals_the_oracle(name, device):
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_flex_attention_equals_the_oracle(name, device, compiled, monkeypatch):
+    if not compiled and device == "cpu":  # The same table and mask, without a minute in the C++ compiler.
+        monkeypatch.setattr(flex, "_compiled_flex_attention", lambda: flex.flex_attention)
     attention = module(backend="flex_attention", **PATTERNS[name]).to(device)
     mask, hidden = torch.zeros(2, 500, device=device), torch.randn(2, 500, 32, device=device)
     mask[0, :5], mask[0, [5, 400]], mask[1, 35:] = -1, 1, -1
