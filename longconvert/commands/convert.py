@@ -17,8 +17,7 @@ from ..conversion.abstaining import can_abstain, should_try_abstaining
 from ..conversion.architectures import architectures_of
 from ..conversion.caveats import caveats
 from ..conversion.config import long_config
-from ..conversion.options import SETTING_OPTIONS
-from ..conversion.presets import with_preset
+from ..conversion.options import SETTING_OPTIONS, with_preset
 from ..conversion.probing import count_trained_positions
 from ..conversion.settings import check_options, resolve_settings, should_probe
 from ..conversion.side_files import check_side_files, copy_custom_code, write_side_files

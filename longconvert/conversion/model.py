@@ -17,8 +17,7 @@ from .abstaining import can_abstain, should_try_abstaining
 from .caveats import caveats
 from .config import long_config
 from .custom import copy_with_encoders, encoders_of, is_custom, standard_class_of
-from .options import SETTING_OPTIONS
-from .presets import with_preset
+from .options import SETTING_OPTIONS, with_preset
 from .probing import count_trained_positions
 from .settings import check_options, resolve_settings, should_probe
 from .side_files import set_tokenizer_length
