@@ -50,7 +50,7 @@ class FirstTokenStack(PlainStack):
         for layer in layers:
             hidden = layer(hidden, layout)
         hidden = layout.unpack(hidden)
-        first = last.finish(_attend_first_tokens(last, hidden, layout), layout.first_tokens(hidden))
+        first = last.finish(_attend_first_tokens(last, hidden, layout), layout.first_tokens(hidden))  # type: ignore[operator]
         return BaseModelOutputWithPastAndCrossAttentions(last_hidden_state=first)
 
 

@@ -40,7 +40,7 @@ def from_pretrained(
     from_auto_class = "adapter_kwargs" in kwargs  # An Auto class always passes it, and not always `_from_auto`.
     custom_class = _custom_class(cls, kwargs["config"]) if from_auto_class and kwargs.get("config") else None
     if custom_class is None:
-        return super(LongPreTrainedModel, cls).from_pretrained(name, *args, **kwargs)
+        return super(LongPreTrainedModel, cls).from_pretrained(name, *args, **kwargs)  # type: ignore[misc]
     auto_name, class_path = custom_class
     if not kwargs.get("trust_remote_code"):
         raise ValueError(
@@ -67,7 +67,7 @@ def get_correct_attn_implementation(
     self: LongPreTrainedModel, requested_attention: str | None, *args: Any, **kwargs: Any
 ) -> str:
     """Accepts the package's back ends too."""
-    stock = super(LongPreTrainedModel, self)
+    stock: Any = super(LongPreTrainedModel, self)
     return choose_backend(requested_attention) or stock.get_correct_attn_implementation(
         requested_attention, *args, **kwargs
     )

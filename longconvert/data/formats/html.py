@@ -1,12 +1,12 @@
 """The text of a web page, as a browser shows it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from xml.etree.ElementTree import Element, SubElement
 
 import tinycss2
-from selectolax.lexbor import LexborHTMLParser
+from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from . import html_styles, layout
 from .html_styles import Node, Style, StyleSheets
@@ -39,15 +39,18 @@ def html_text(markup: str, is_xhtml: bool = False) -> str:
 def _parse(markup: str) -> Element:
     """The tree that a browser builds, in the form that selectors are matched against."""
     root = Element("document")
-    unread = [(root, [LexborHTMLParser(markup).root])]
+    page = LexborHTMLParser(markup).root
+    assert page is not None  # The parser makes an `<html>` for any text.
+    unread: list[tuple[Element, Iterable[LexborNode]]] = [(root, [page])]
     while unread:
         element, nodes = unread.pop()
         texts: list[list[str]] = [[]]  # Before the first child, and after each.
         for node in nodes:
             if node.is_text_node:
-                texts[-1].append(node.text_content)
+                texts[-1].append(node.text_content or "")
             elif node.is_element_node:
-                child = SubElement(element, node.tag, {name: value or "" for name, value in node.attributes.items()})
+                attributes = {name: value or "" for name, value in node.attributes.items()}
+                child = SubElement(element, node.tag or "", attributes)
                 unread.append((child, node.iter(include_text=True)))
                 texts.append([])
         element.text = "".join(texts[0])
@@ -189,8 +192,8 @@ def _integer(text: str | None, default: int) -> int:
 def _count(element: Element | None, declared: Style, scope: _Box) -> None:
     """Change the counters that an element and its later siblings share."""
     if element is not None and declared.get("display") == "list-item":
-        counter = scope.counters.setdefault("list-item", _Counter(0, scope))
-        counter.value = _integer(element.get("value"), counter.value + counter.step)
+        item = scope.counters.setdefault("list-item", _Counter(0, scope))
+        item.value = _integer(element.get("value"), item.value + item.step)
     for action in ("counter-reset", "counter-increment", "counter-set"):
         for name, number in re.findall(r"([\w-]+)(?:\s+([-+]?\d+))?", declared.get(action, "")):
             counter = scope.counters.get(name)

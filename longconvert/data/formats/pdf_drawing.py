@@ -140,7 +140,7 @@ class Drawing:
         if not is_unpainted and self.changed[text.layer][text.area].any():
             # If the text has the colour of its background, the change was at the edge of its neighbour.
             grey = (30 * red.value + 59 * green.value + 11 * blue.value) // 100
-            text.is_seen = not is_filled or np.count_nonzero(behind != grey) > behind.size / 50
+            text.is_seen = not is_filled or int(np.count_nonzero(behind != grey)) > behind.size / 50
         else:
             text.is_transcript = is_unpainted or LARGE_PICTURE in self.uppermost[text.area]
             text.is_seen = text.is_transcript and has_marks(behind)
@@ -191,9 +191,9 @@ class Drawing:
             return False
         ink = self.backdrop < 160
         corners = ink[1:, 1:] ^ ink[:-1, 1:] ^ ink[1:, :-1] ^ ink[:-1, :-1]  # Ruled lines have next to none.
-        printed = np.count_nonzero(corners[rows, columns]) / CORNERS_PER_LETTER
+        printed = int(np.count_nonzero(corners[rows, columns])) / CORNERS_PER_LETTER
         if letters:  # A stamp across a scan, unless the picture is a photograph or a letterhead.
-            return printed > max(FEWEST_LETTERS, 2 * letters) and ink.mean() < 1 / 4
+            return printed > max(FEWEST_LETTERS, 2 * letters) and float(ink.mean()) < 1 / 4
         has_transcript = any(text.is_transcript and text.is_seen for text in self.texts.values())
         return printed > FEWEST_LETTERS or (is_large and not has_transcript and has_marks(self.backdrop))
 

@@ -144,7 +144,8 @@ class Letters:
 
     def _drop_overprint(self) -> None:
         """Bold and shadows are often the same letters drawn again, a little to the side."""
-        drawn = defaultdict(list)  # By letter and by square of 8 points.
+        # By letter and by square of 8 points.
+        drawn: dict[tuple[str, float, float], list[tuple[TextObject, tuple[float, float]]]] = defaultdict(list)
         for run in self.runs:
             for index in run.indices:
                 letter, (x, y) = self.written[index], self._origin(index)

@@ -217,7 +217,7 @@ class _Reader:
     def _row(self, row: Element, place: _Place) -> str:
         if row.find("trPr/del") is not None:
             return ""
-        cells = []
+        cells: list[str] = []
         skipped = int(value(row, "trPr/gridBefore", "0"))
         for cell in _cells(row):
             if cell.find("tcPr/cellDel") is None:
