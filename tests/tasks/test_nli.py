@@ -126,3 +126,9 @@ def test_what_cannot_work_is_refused(options, message, nli, tmp_path):
 def test_another_classifier_is_refused(classifier, tmp_path):
     with pytest.raises(ValueError, match="is no NLI model: its labels are copper, forest, silver"):
         predict(classifier, tmp_path, "hill", statements=["hill"])
+
+
+@pytest.mark.parametrize("options", [{"statements": ["Река течёт"]}, {"labels": ["river", "กีฬา"]}])
+def test_a_statement_or_a_label_that_is_mostly_unknown_is_refused(options, nli, tmp_path):
+    with pytest.raises(ValueError, match="mostly unknown"):
+        predict(nli, tmp_path, "river hill", **options)
