@@ -33,15 +33,17 @@ def with_lora(model: PreTrainedModel, rank: int, new_tensors: set[str], new_toke
 
     local_names = family_of(model.config.model_type).lora_targets
     names = (*local_names, *(f"{name}_global" for name in local_names))
-    targets = {name: module for name in names for module in _modules_named(model, name)}
+    modules = dict(model.named_modules())
+    targets = {name: module for name in names for path, module in modules.items() if path.endswith(f".{name}")}
 
     in_full = {name.rpartition(".")[0] for name in new_tensors}
-    layers = {name for name, module in model.named_modules() if _is_layer(module)}
+    layers = {name for name, module in modules.items() if list(module.parameters()) and not list(module.children())}
     if with_head and model.base_model is not model:
         in_full |= {name for name in layers if not name.startswith(f"{model.base_model_prefix}.") or ".pooler" in name}
     in_full &= layers
-    if _position_embeddings(model) is not None:
-        in_full.add(_position_embeddings_name(model))
+    table_name, table = _position_table(model)
+    if table is not None:
+        in_full.add(table_name)
 
     config = LoraConfig(
         r=rank,
@@ -56,7 +58,7 @@ def with_lora(model: PreTrainedModel, rank: int, new_tensors: set[str], new_toke
 
 def train_only_new_positions(model: PreTrainedModel) -> None:
     """Freeze all but the position embeddings that conversion added, so that short inputs keep the source's outputs."""
-    embeddings = _position_embeddings(model)
+    _, embeddings = _position_table(model)
     settings = getattr(model.config, "longconvert", None)
     if embeddings is None or settings is None or settings["max_length"] <= settings.get("source_length", 0):
         raise ValueError("This model has no added position embeddings to train.")
@@ -103,21 +105,10 @@ class GlobalCopies:
         return whole.detach()[: self.SAMPLED_ROWS].to("cpu", copy=True).double()
 
 
-def _modules_named(model: nn.Module, name: str) -> list[nn.Module]:
-    return [module for path, module in model.named_modules() if path.endswith(f".{name}")]
-
-
-def _is_layer(module: nn.Module) -> bool:
-    """Whether a module has parameters, and no modules within it."""
-    return not list(module.children()) and bool(list(module.parameters()))
-
-
-def _position_embeddings_name(model: PreTrainedModel) -> str:
-    return family_of(model.config.model_type).position_table.removesuffix(".weight")
-
-
-def _position_embeddings(model: PreTrainedModel) -> Any:
-    return dict(model.base_model.named_modules()).get(_position_embeddings_name(model))
+def _position_table(model: PreTrainedModel) -> tuple[str, Any]:
+    """The name of the position embeddings within the base model, and the module if there is one."""
+    name = family_of(model.config.model_type).position_table.removesuffix(".weight")
+    return name, dict(model.base_model.named_modules()).get(name)
 
 
 def _global_and_local(module: nn.Module) -> list[tuple[Tensor, Tensor]]:

@@ -32,7 +32,7 @@ Data = TypeVar("Data", bound=TaskData)
 
 
 class Reader(Generic[Data]):
-    """The defaults expect `read` to return `Examples` that have a `text`."""
+    """The defaults expect `read` to return `Examples`."""
 
     def __init__(self, task: Task) -> None:
         self.task = task
@@ -48,9 +48,10 @@ class Reader(Generic[Data]):
         return replace(data, examples=data.examples.select(list(indices), keep_in_memory=True))
 
     def documents(self, data: Any) -> Iterator[list[str]]:
-        """For each example, the texts of its documents."""
-        for text in data.examples["text"]:
-            yield [text]
+        """For each example, the texts of its documents. Examples that hold only tokens have none."""
+        if "text" in data.examples.column_names:
+            return ([text] for text in data.examples["text"])
+        return ([] for _ in range(self.count(data)))
 
     def checksums(self, data: Data) -> Iterator[list[str]]:
         """For each example, what it is known by. One that shares a checksum with the training data was trained on."""

@@ -57,7 +57,7 @@ def read_questions(source: Corpus, notes: Tally, **keywords: Any) -> Iterator[tu
 
 class DistillReader(Reader):
     def read(self, source: Corpus, splits: Sequence[str]) -> Examples:
-        """Windows. Those that hold the same text have the same `document`."""
+        """Windows. Those that hold the same text have the same `document`. No text is recorded as trained on."""
         notes = Tally()
         read = read_questions if head_of(self.task.checkpoint.config).takes_question else read_texts
         texts = read(source, notes, splits=splits, **source_keywords(self.task.options))
@@ -90,11 +90,6 @@ class DistillReader(Reader):
         chosen = generator.random(len(tokens)) < MASKED_SHARE
         ids = np.where(chosen, self.task.tokenizer.mask_token_id, tokens.ids)
         return replace(tokens, ids=ids.astype(np.int32))
-
-    def documents(self, data: Examples) -> Iterator[list[str]]:
-        """None, since only windows are kept. With no labels learnt, the texts also stay fit to evaluate on."""
-        for _ in range(self.count(data)):
-            yield []
 
     def groups(self, data: Examples) -> list[int]:
         return list(data.examples["document"])

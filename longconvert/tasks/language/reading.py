@@ -41,11 +41,6 @@ class LanguageReader(Reader[Examples]):
         most = None if read_record(self.task.checkpoint.folder) else self.task.options.max_examples
         return read_packed(self.task, source, splits, most)
 
-    def documents(self, data: Examples) -> Iterator[list[str]]:
-        """None, since packing has joined them."""
-        for _ in range(self.count(data)):
-            yield []
-
     def checksums(self, data: Examples) -> Iterator[list[str]]:
         for ids in data.examples["tokens"]:
             # A text's last sequence can be too short to winnow, but it always ends in the same way.
