@@ -15,7 +15,7 @@ from ..tasks.core.options import TrainOptions
 from ..tasks.core.recipe import recipe_of
 from ..tasks.core.scoring import scorer_of
 from ..tasks.core.task import Task
-from ..tasks.table import task_named
+from ..tasks.table import task_named, task_of
 from .arguments import check_arguments, training_arguments
 from .folder import RunFolder
 from .resuming import RunRecord
@@ -47,6 +47,7 @@ class Plan:
         spec = task_named(task_name, source)
         self.task = Task(spec, source, take("train", spec.options, self.given), self.folder.feature_cache)
         self.recipe = recipe_of(self.task)
+        self.pipeline_tag = spec.pipeline_tag or task_of(source).pipeline_tag  # Distillation keeps the source's.
         self.only_positions = getattr(self.task.options, "only_positions", False)
         if self.options.early_stopping:
             self.given.setdefault("load_best_model_at_end", True)

@@ -90,7 +90,7 @@ def train(
 def _settings(plan: Plan, prepared: Prepared, arguments: TrainingArguments) -> dict[str, Any]:
     """All that decides what a run learns."""
     settings = arguments.to_dict() | vars(plan.options) | vars(plan.task.options)
-    settings["task"] = plan.recipe.pipeline_tag
+    settings["task"] = plan.pipeline_tag
     settings["model"] = plan.task.checkpoint.digest()
     settings["features"] = dataset_digest(prepared.trainer_keywords["train_dataset"])
     settings["batch_size"] = _batch_size(arguments)
@@ -199,7 +199,7 @@ def _report(plan: Plan, data: TrainingData, trainer: Trainer) -> TrainingReport:
         kept_step = int(state.best_model_checkpoint.rpartition("-")[2])
     return TrainingReport(
         output=str(plan.folder.name),
-        task=plan.recipe.pipeline_tag,
+        task=plan.pipeline_tag,
         data=data.name,
         evaluation_data=data.held_out_name,
         examples=reader_of(plan.task).count(data.training),

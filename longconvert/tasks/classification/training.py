@@ -52,7 +52,7 @@ class ClassifyRecipe(Recipe):
         model, new_tensors = load_with_labels(self.task, classes.labels, keep_head, problem_type=problem_type)
         has_pairs = all(pair is not None for pair in training.examples["pair"])
         saved = getattr(model.config, "task_specific_params", None) or {}
-        model.config.task_specific_params = saved | {self.pipeline_tag: {"pairs": has_pairs}}
+        model.config.task_specific_params = saved | {self.task.spec.pipeline_tag: {"pairs": has_pairs}}
         return Prepared(model, new_tensors, keywords)
 
     def _choose_classes(self, data: LabelledData) -> tuple[Classes, bool]:

@@ -5,13 +5,13 @@ import logging
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import datasets
 import transformers
 from datasets.arrow_writer import ArrowWriter
 
-from ... import __version__
 from ...common.folders import staged_file
 from .task import Task
 
@@ -53,7 +53,7 @@ def cached_features(task: Task, make: Callable[[], datasets.Dataset], *inputs: o
     """What `make` returns, taken from the run's cache if it has been made from the same content before.
 
     Args:
-        task: Its tokenizer, length and options are part of the key, as is this package's version.
+        task: Its tokenizer, length and options are part of the key, as is this package's code.
         make: Makes the features.
         inputs: All else that they depend on: datasets, and values that `repr` shows in full.
     """
@@ -61,7 +61,7 @@ def cached_features(task: Task, make: Callable[[], datasets.Dataset], *inputs: o
         return make()
     tokenizer = task.tokenizer
     rules = tokenizer.backend_tokenizer.to_str() if tokenizer.is_fast else sorted(tokenizer.get_vocab().items())
-    parts = [__version__, transformers.__version__, task.spec.name, task.max_length, task.options]
+    parts = [_code_digest(), transformers.__version__, task.spec.name, task.max_length, task.options]
     parts += [rules, tokenizer.special_tokens_map, tokenizer.model_input_names]
     parts += [dataset_digest(value) if isinstance(value, datasets.Dataset) else value for value in inputs]
     return task.feature_cache.get(hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest(), make)
@@ -73,3 +73,9 @@ def dataset_digest(dataset: datasets.Dataset) -> str:
     for batch in dataset.iter(64):
         digest.update(repr(batch).encode())
     return digest.hexdigest()
+
+
+@cache
+def _code_digest() -> str:
+    paths = sorted(Path(__file__).parents[2].rglob("*.py"))
+    return hashlib.blake2b(b"".join(path.read_bytes() for path in paths)).hexdigest()

@@ -37,11 +37,6 @@ class Recipe(Generic[Data]):
     def __init__(self, task: Task) -> None:
         self.task = task
 
-    @property
-    def pipeline_tag(self) -> str:
-        """What the trained model is for, by the Hub's name."""
-        return self.task.spec.pipeline_tag
-
     def defaults(self, given: dict[str, Any]) -> dict[str, Any]:
         """Refuse a run that cannot work with the `given` arguments, and return this task's defaults for the others."""
         require_head_class(self.task)

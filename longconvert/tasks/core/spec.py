@@ -21,7 +21,6 @@ class TaskSpec:
     recognises: Callable[["Checkpoint"], bool] = lambda _: True  # Where several tasks share a head.
     variant_of: str | None = None  # The task whose commands this one answers to, on a checkpoint that is its own.
     keeps_modules: bool = False  # Whether a source's sentence-transformers modules still suit it after training.
-    chunk_share: float = 1.0  # Of its length, how much a source with this head reads best at once, when it teaches.
     default_length: Callable[["Checkpoint"], int | None] = lambda _: None  # Where it is less than the model's limit.
 
     # The classes that do the work, as `folder.module.Class` within `tasks`. A task has those that its commands need.

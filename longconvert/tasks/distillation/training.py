@@ -1,4 +1,4 @@
-"""Distillation. It takes the head, and what that needs, from the task that the checkpoint is for."""
+"""Distillation, of whichever head the checkpoint has."""
 
 import logging
 from functools import cached_property
@@ -7,28 +7,25 @@ from typing import Any
 from transformers import TrainingArguments
 
 from ...checkpoints.checkpoint import Checkpoint, choose_device, usable_length, window_length
-from ...conversion.defaults import head_of
+from ...conversion.defaults import NO_HEAD, Head, head_of
 from ...families.family import Kind
 from ...families.table import family_of
 from ..core.reader import Examples
 from ..core.recipe import Prepared, Recipe
 from ..labels.collator import Collator
-from ..table import task_of
 from .teacher import Teacher
 from .trainer import DistillationTrainer
 
 logger = logging.getLogger("longconvert")
 
 LINEAR_WINDOW = 32
+# The share of its length that a teacher with this head reads best at once, where that is not all of it.
+CHUNK_SHARES = {"question answering": 0.75, "tagging": 0.25, "reranking": 0.5, NO_HEAD.name: 0.5}
 
 
 class DistillRecipe(Recipe):
     trainer_class = DistillationTrainer
     head_trains_under_lora = False
-
-    @property
-    def pipeline_tag(self) -> str:
-        return task_of(self.task.checkpoint).pipeline_tag
 
     def defaults(self, given: dict[str, Any]) -> dict[str, Any]:
         student = self.task.checkpoint
@@ -79,13 +76,22 @@ class DistillRecipe(Recipe):
         same_vocabulary = source.require_tokenizer().get_vocab() == self.task.tokenizer.get_vocab()
         if not same_vocabulary or source.config.hidden_size != student.config.hidden_size:
             raise ValueError(f"{source.name} has another vocabulary or size than {student.name}, and cannot teach it.")
-        same_head = task_of(source).auto_name == task_of(student).auto_name
+        same_head = _head(source).auto_name == _head(student).auto_name
         if not same_head or source.config.num_labels != student.config.num_labels:
             raise ValueError(f"{source.name} has another head than {student.name}, and cannot teach it.")
 
     def _teacher(self) -> Teacher:
         config = self.source.config
-        size = self.task.options.chunk_tokens or int(usable_length(config) * task_of(self.source).chunk_share)
+        size = self.task.options.chunk_tokens or int(
+            usable_length(config) * CHUNK_SHARES.get(_head(self.source).name, 1)
+        )
         model = self.source.load_whole().to(choose_device(None)).eval()
         takes_best_chunk = head_of(self.task.checkpoint.config).takes_question
         return Teacher(model, window_length(config, size), takes_best_chunk)
+
+
+def _head(checkpoint: Checkpoint) -> Head:
+    """An embedding model's config may still name the masked-LM head that it was pretrained with."""
+    head = head_of(checkpoint.config)
+    is_embedder = head.auto_name == "AutoModelForMaskedLM" and (checkpoint.folder / "modules.json").is_file()
+    return NO_HEAD if is_embedder else head

@@ -82,7 +82,6 @@ EMBED = TaskSpec(
     auto_name="AutoModel",
     architectures=("",),
     recognises=lambda checkpoint: saved_model_type(checkpoint) == "SentenceTransformer",
-    chunk_share=0.5,
     default_length=_saved_length,
     pipeline_tag="sentence-similarity",
     other_tags=("feature-extraction",),

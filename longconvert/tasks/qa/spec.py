@@ -49,7 +49,6 @@ QA = TaskSpec(
     head="question-answering",
     auto_name="AutoModelForQuestionAnswering",
     architectures=("ForQuestionAnswering",),
-    chunk_share=0.75,
     pipeline_tag="question-answering",
     snippet="qa/snippet.jinja",
     metrics=(

@@ -27,7 +27,6 @@ TAG = TaskSpec(
     head="tagging",
     auto_name="AutoModelForTokenClassification",
     architectures=("ForTokenClassification",),
-    chunk_share=0.25,
     pipeline_tag="token-classification",
     snippet="tagging/snippet.jinja",
     metrics=("f1", "precision", "recall"),
