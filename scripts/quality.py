@@ -20,10 +20,9 @@ import longconvert
 from longconvert.checkpoints.checkpoint import Checkpoint
 from longconvert.cli.output import table
 from longconvert.families.table import is_converted
-from longconvert.inference.evaluation import paired_interval
 from longconvert.inference.loading import load_model
 from longconvert.tasks.core.options import InferenceOptions
-from longconvert.tasks.core.outcomes import Outcome, mean
+from longconvert.tasks.core.outcomes import Outcome, mean, paired_interval
 from longconvert.tasks.core.predicting import Model, predictor_of
 from longconvert.tasks.core.reader import checksum, reader_of
 from longconvert.tasks.core.scoring import scorer_of, timed_outcomes

@@ -64,6 +64,31 @@ def searches(count=12, seed=0):
     return [{"query": word, "document": f"{filler(chance, 40)} {' '.join([word] * 15)}"} for word in words]
 
 
+def checklists(count=12, seed=0, sentences=9):
+    """Flat records with three questions about each document. Two are answered by phrases and one by a sentence.
+
+    Every third document lacks the sentence.
+    """
+    chance, rows = random.Random(seed), []
+    for number in range(count):
+        first, second = chance.sample("bcdefghijk", 2)
+        answers = {
+            "who signs?": [f"copper castle {first}", f"copper castle {second}"],
+            "when?": [f"winter {chance.randrange(10)}"],
+            "what is owed?": [f"A silver candle {filler(chance, 2)} market."] if number % 3 else [],
+        }
+        parts = [f"The {filler(chance, 5)}." for _ in range(sentences)] + answers["what is owed?"]
+        parts += [
+            f"The {filler(chance, 3)} {phrase} {filler(chance, 3)}."
+            for phrase in answers["who signs?"] + answers["when?"]
+        ]
+        context = " ".join(chance.sample(parts, len(parts)))
+        for question, texts in answers.items():
+            located = {"text": texts, "answer_start": [context.index(text) for text in texts]}
+            rows.append({"id": f"{number} {question}", "question": question, "context": context, "answers": located})
+    return rows
+
+
 def texts(count=30):
     return [{"text": tiny.text(60, seed)} for seed in range(count)]
 
@@ -71,6 +96,7 @@ def texts(count=30):
 # For each task: its data, and the family and head of a checkpoint to train.
 TASKS = {
     "qa": (lambda: tiny.qa_rows(10), "bert", "MaskedLM"),
+    "checklist": (checklists, "bert", "MaskedLM"),
     "classify": (labelled, "bert", "MaskedLM"),
     "tag": (tagged, "bert", "MaskedLM"),
     "summarize": (summaries, "bart", "Seq2SeqLM"),

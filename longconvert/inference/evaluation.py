@@ -5,14 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from scipy import stats
-
 from ..checkpoints.checkpoint import Checkpoint, window_length
 from ..common.folders import PathLike, check_output_file, staged_file
 from ..tasks.core.lengths import document_lengths
 from ..tasks.core.options import EvaluateOptions, TaskOptions
-from ..tasks.core.outcomes import Outcome, mean
+from ..tasks.core.outcomes import Outcome
 from ..tasks.core.predicting import predictor_of
 from ..tasks.core.reader import evaluation_splits, reader_of
 from ..tasks.core.scoring import EvaluationReport, scorer_of, timed_outcomes
@@ -22,8 +19,6 @@ from ..tasks.table import task_named
 from .formats import format_for
 from .loading import load_model
 
-RESAMPLES = 2000
-FEWEST_FOR_INTERVAL = 20  # With fewer examples, a bootstrap interval is much too narrow.
 LOWER_IS_BETTER = ("loss", "mse")
 
 
@@ -127,7 +122,7 @@ def _compare(
         outcomes, seconds = timed_outcomes(baseline, model, data, title, replace(windowing, is_baseline=True))
         runs.append((outcomes, seconds, windowing))
     best = min if scorer.main_metric in LOWER_IS_BETTER else max
-    outcomes, seconds, windowing = best(runs, key=lambda run: mean(run[0]))
+    outcomes, seconds, windowing = best(runs, key=lambda run: scorer.main_score(run[0]))
     # Lengths and positions are in the model's tokens, so that every system's groups hold the same examples.
     outcomes = [replace(theirs, tokens=our.tokens) for theirs, our in zip(outcomes, ours, strict=True)]
     return scorer.report_class(
@@ -135,28 +130,6 @@ def _compare(
         seconds=seconds,
         chunk_tokens=windowing.length,
         merge=windowing.merge,
-        difference=mean(ours) - mean(outcomes),
-        interval=paired_interval(ours, outcomes),
+        difference=scorer.main_score(ours) - scorer.main_score(outcomes),
+        interval=scorer.interval(ours, outcomes),
     )
-
-
-def paired_interval(ours: Sequence[Outcome], theirs: Sequence[Outcome]) -> list[float] | None:
-    """A 95% bootstrap interval, over examples, for the difference in the main metric; None for too few examples."""
-    if len(ours) < FEWEST_FOR_INTERVAL:
-        return None
-    samples = []
-    for outcomes in (ours, theirs):
-        samples.append([outcome.total for outcome in outcomes])
-        samples.append([outcome.weight for outcome in outcomes])
-    result = stats.bootstrap(
-        samples, _difference, n_resamples=RESAMPLES, batch=100, paired=True, method="percentile", rng=0
-    )
-    return [float(end) for end in result.confidence_interval]
-
-
-def _difference(
-    our_totals: np.ndarray, our_weights: np.ndarray, their_totals: np.ndarray, their_weights: np.ndarray, axis: int
-) -> np.ndarray:
-    ours = our_totals.sum(axis) / np.maximum(our_weights.sum(axis), 1)
-    theirs = their_totals.sum(axis) / np.maximum(their_weights.sum(axis), 1)
-    return ours - theirs

@@ -5,6 +5,7 @@ from dataclasses import Field
 from typing import TYPE_CHECKING, Any
 
 from ..common.options import offered
+from .checklist.spec import CHECKLIST
 from .choice.spec import CHOOSE
 from .classification.spec import CLASSIFY
 from .core.options import PredictOptions
@@ -23,7 +24,22 @@ if TYPE_CHECKING:
 # A checkpoint belongs to the first that recognises it.
 TASKS = {
     spec.name: spec
-    for spec in (QA, RERANK, CLASSIFY, NLI, TAG, CHOOSE, SUMMARIZE, SPARSE, EMBED, MLM, LM, FEATURES, DISTILL)
+    for spec in (
+        QA,
+        RERANK,
+        CLASSIFY,
+        NLI,
+        CHECKLIST,
+        TAG,
+        CHOOSE,
+        SUMMARIZE,
+        SPARSE,
+        EMBED,
+        MLM,
+        LM,
+        FEATURES,
+        DISTILL,
+    )
 }
 TRAINABLE = [spec for spec in TASKS.values() if spec.train_help]
 EVALUABLE = [spec for spec in TASKS.values() if spec.evaluate_help]

@@ -68,7 +68,7 @@ class Plan:
         """Which parameters train, in words."""
         if self.options.lora:
             return "LoRA adapters"
-        return "the new position embeddings" if self.only_positions else "all weights"
+        return "the new position embeddings" if self.only_positions else self.recipe.updates
 
     def arguments(self, evaluates: bool) -> TrainingArguments:
         if self.given.get("load_best_model_at_end") and not evaluates:

@@ -14,8 +14,7 @@ from examples import QUICK
 
 import longconvert
 from longconvert.checkpoints.checkpoint import TRAINED_ON_FILE, Checkpoint
-from longconvert.inference.evaluation import paired_interval
-from longconvert.tasks.core.outcomes import Outcome
+from longconvert.tasks.core.outcomes import Outcome, paired_interval
 from longconvert.tasks.core.reader import reader_of
 from longconvert.tasks.core.sampling import connected_groups, split_indices
 from longconvert.tasks.core.task import Task

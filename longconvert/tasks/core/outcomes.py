@@ -2,11 +2,16 @@
 
 import bisect
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+from scipy import stats
+
 LENGTH_EDGES = (0, 512, 1024, 2048, 4096, 8192)
+RESAMPLES = 2000
+FEWEST_FOR_INTERVAL = 20  # With fewer examples, a bootstrap interval is much too narrow.
 
 
 @dataclass(frozen=True)
@@ -33,3 +38,25 @@ def by_tokens(outcomes: Sequence[Outcome]) -> dict[str, list[Outcome]]:
         name = "none" if outcome.tokens is None else names[bisect.bisect(LENGTH_EDGES, outcome.tokens) - 1]
         groups[name].append(outcome)
     return {name: group for name, group in groups.items() if group}
+
+
+def paired_interval(ours: Sequence[Outcome], theirs: Sequence[Outcome]) -> list[float] | None:
+    """A 95% bootstrap interval, over examples, for the difference in the mean; None for too few examples."""
+    our_sums = np.array([(outcome.total, outcome.weight) for outcome in ours])
+    their_sums = np.array([(outcome.total, outcome.weight) for outcome in theirs])
+    return bootstrap_interval(our_sums, their_sums, lambda sums: sums[0] / max(sums[1], 1))
+
+
+def bootstrap_interval(
+    ours: np.ndarray, theirs: np.ndarray, score: Callable[[np.ndarray], float]
+) -> list[float] | None:
+    """The same for any `score` of a sum. Each system has a row of counts for each example."""
+    if len(ours) < FEWEST_FOR_INTERVAL:
+        return None
+
+    def difference(drawn: np.ndarray) -> float:
+        return score(ours[drawn].sum(axis=0)) - score(theirs[drawn].sum(axis=0))
+
+    examples = np.arange(len(ours))
+    result = stats.bootstrap([examples], difference, n_resamples=RESAMPLES, batch=100, method="percentile", rng=0)
+    return [float(end) for end in result.confidence_interval]

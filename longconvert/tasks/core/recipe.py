@@ -32,6 +32,7 @@ class Recipe(Generic[Data]):
     trainer_class: ClassVar[type[Trainer]] = Trainer
     arguments_class: ClassVar[type[TrainingArguments]] = TrainingArguments
     head_trains_under_lora: ClassVar[bool] = True
+    updates: ClassVar[str] = "all weights"  # Which parameters train, in words.
     smooths_labels: ClassVar[bool] = False  # Whether its loss applies `label_smoothing_factor`.
 
     def __init__(self, task: Task) -> None:

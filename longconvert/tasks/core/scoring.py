@@ -9,7 +9,7 @@ from tqdm.auto import tqdm
 
 from ...checkpoints.checkpoint import Checkpoint
 from ...common.reports import Report
-from .outcomes import Outcome
+from .outcomes import Outcome, mean, paired_interval
 from .predicting import Model, predictor_of
 from .reader import Data, TaskData, reader_of
 from .task import Task, Windowing, load_class
@@ -59,6 +59,13 @@ class Scorer(Generic[Data]):
     def metrics(self, outcomes: Sequence[Outcome]) -> dict[str, Any]:
         """The task's fields of its `report_class`."""
         raise NotImplementedError
+
+    def main_score(self, outcomes: Sequence[Outcome]) -> float:
+        return mean(outcomes)
+
+    def interval(self, ours: Sequence[Outcome], theirs: Sequence[Outcome]) -> list[float] | None:
+        """A paired 95% interval for the difference in `main_score`, if there are enough examples for one."""
+        return paired_interval(ours, theirs)
 
     def write_predictions(self, outcomes: Sequence[Outcome]) -> None:
         """Write whatever files the options ask for."""
