@@ -65,7 +65,7 @@ def recording_backends(model: nn.Module, requested: str | None = None) -> Iterat
 
 def _recorded_backend(module: SparseSelfAttention, names: set[str], inputs: AttentionInputs) -> Backend:
     chosen = type(module).backend_for(module, inputs)
-    names.update(name for name, backend in BACKENDS.items() if backend is chosen)
+    names.update(name for name, backend in BACKENDS.items() if type(backend) is type(chosen))
     return chosen
 
 

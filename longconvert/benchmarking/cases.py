@@ -21,7 +21,7 @@ PATTERNS: dict[str, dict[str, Any]] = {
     "causal": {"causal": True},
     "linear": {"attention": "linear"},
 }
-BACKEND_NAMES = ("sdpa", "flex_attention", "triton")
+BACKEND_NAMES = ("sdpa", "cpu", "triton", "flex_attention")
 # Our model too: in fp32 whatever the precision; and on four sequences of unequal length, together and apart.
 VARIANTS = ("fp32", "padded-batch", "one-by-one")
 OURS = ("model", *PATTERNS, *BACKEND_NAMES, *VARIANTS)

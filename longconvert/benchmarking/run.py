@@ -15,6 +15,7 @@ from typing import Any
 import torch
 import transformers
 
+from ..backends.products import prefers_onednn
 from ..checkpoints.checkpoint import Checkpoint, choose_device
 from ..common.folders import PathLike, check_picture, staged_file
 from ..common.reports import Report
@@ -86,7 +87,7 @@ def benchmark(
         device: By default an accelerator, if there is one.
         precision: Of every system: as in `optimize`, or `fp16`. Training runs `bf16` and `fp16` under autocast, and
             the others in fp32.
-        backend: Ours: `sdpa`, `flex_attention` or `triton`. By default `sdpa`.
+        backend: Ours: `sdpa`, `cpu`, `triton` or `flex_attention`. Each result names the one that ran.
         memory_limit: The gigabytes that a case may add, on Linux, before it counts as out of memory.
         plot: A picture to write.
         overwrite: Replace that picture if it exists.
@@ -160,7 +161,7 @@ def _measure(job: dict[str, Any]) -> list[dict[str, Any]]:
     return results
 
 
-def _config(checkpoint: Checkpoint | None, layers: int | None) -> Any:
+def _config(checkpoint: Checkpoint | None, layers: int | None) -> transformers.PreTrainedConfig:
     if checkpoint is None:
         return transformers.RobertaConfig(num_hidden_layers=layers or 2, max_position_embeddings=514, type_vocab_size=1)
     config = checkpoint.config
@@ -186,6 +187,7 @@ def _machine(device: torch.device) -> dict[str, Any]:
         "name": torch.cuda.get_device_name(device) if device.type == "cuda" else name,
         "instruction_sets": instruction_sets or [torch.backends.cpu.get_cpu_capability().lower()],
         "threads": torch.get_num_threads(),
+        "fp32_products": "oneDNN" if device.type == "cpu" and prefers_onednn() else "torch's default",
         "torch": torch.__version__,
         "transformers": transformers.__version__,
     }

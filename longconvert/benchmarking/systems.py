@@ -1,15 +1,18 @@
 """The models that the benchmark runs. Weights are random, since time does not depend on them."""
 
+import timeit
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import transformers
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AttentionInterface, AutoModel, PreTrainedConfig, PreTrainedModel
 
-from ..backends.registry import attention_modules
+from ..backends.products import has_onednn, onednn_linear, use_fastest_products
+from ..backends.registry import attention_modules, recording_backends
 from ..checkpoints.checkpoint import usable_length
 from ..conversion.config import long_config
 from ..conversion.settings import resolve_settings
@@ -24,6 +27,7 @@ HALF_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 class System(ABC):
     precision: str
+    backends: set[str]  # Those that have done its attention, if that is ours.
 
     @abstractmethod
     def inputs(self, step: int) -> list[Batch]:
@@ -50,6 +54,7 @@ class Model(System):
 
     def __init__(self, case: Case, config: PreTrainedConfig) -> None:
         self.case = case
+        self.backends = set()
         self.model = _build(case, config).train(case.mode != "forward")
         self.precision = "fp32" if case.system == "fp32" else case.precision
         self.autocast_dtype = None
@@ -62,6 +67,9 @@ class Model(System):
         elif self.precision != "fp32":
             self.model = optimize(self.model, self.precision)
             self.precision = self.model.precision
+        if case.system == "dense-flash":  # Only now, since `optimize` probes the model in fp32 and without bounds.
+            AttentionInterface.register("varlen_attn", _packed_flash_attention)
+            self.model.config._attn_implementation = "varlen_attn"
         self.optimizer = torch.optim.AdamW(self.model.parameters(), 1e-6, fused=True) if case.mode == "update" else None
 
     def inputs(self, step: int) -> list[Batch]:
@@ -72,8 +80,9 @@ class Model(System):
         options = {"max_length_q": self.case.length} if self.case.system == "dense-flash" else {}
         for batch in batches:
             autocast = torch.autocast(self.model.device.type, self.autocast_dtype, self.autocast_dtype is not None)
-            with torch.set_grad_enabled(self.model.training), autocast:
+            with torch.set_grad_enabled(self.model.training), autocast, recording_backends(self.model) as names:
                 output = self.model(**batch, **options).last_hidden_state
+            self.backends |= names
             if self.model.training:
                 output[..., 0].float().mean().backward()
         if self.optimizer:
@@ -82,11 +91,12 @@ class Model(System):
 
 
 class Floor(System):
-    """Times the model's largest matrix product, and scales that to all its arithmetic."""
+    """Times the model's largest matrix product on the fastest library, and scales that to all its arithmetic."""
 
     def __init__(self, case: Case, config: PreTrainedConfig) -> None:
         self.case = case
         self.config = config
+        self.backends = set()
         self.precision = case.precision if case.precision in HALF_DTYPES else "fp32"
         self.tokens = 1024 if case.device == "cpu" else 16384
         self.repeats = 8 if case.device == "cpu" else 32
@@ -94,13 +104,19 @@ class Floor(System):
         dtype = HALF_DTYPES.get(self.precision)
         self.states = torch.randn(self.tokens, sizes["hidden_size"], device=case.device, dtype=dtype)
         self.weight = torch.randn(sizes["intermediate_size"], sizes["hidden_size"], device=case.device, dtype=dtype)
+        self.linear: Callable[[Tensor, Tensor], Tensor] = functional.linear
+        if case.device == "cpu" and dtype is None and has_onednn():
+            self.linear = min(functional.linear, onednn_linear, key=self._best_seconds)
+
+    def _best_seconds(self, linear: Callable[[Tensor, Tensor], Tensor]) -> float:
+        return min(timeit.repeat(lambda: linear(self.states, self.weight), number=1, repeat=self.repeats))
 
     def inputs(self, step: int) -> list[Batch]:
         return []
 
     def run(self, batches: list[Batch]) -> None:
         for _ in range(self.repeats):
-            functional.linear(self.states, self.weight)
+            self.linear(self.states, self.weight)
 
     def time_factor(self, step: int) -> float:
         global_tokens = self.case.global_tokens if self.case.length > SHORT else 2
@@ -124,24 +140,23 @@ def _build(case: Case, config: PreTrainedConfig) -> PreTrainedModel:
     backend = None
     if case.system in OURS:
         backend = case.system if case.system in BACKEND_NAMES else case.backend
-    if case.system == "dense-flash":
-        backend = "varlen_attn"
-        AttentionInterface.register(backend, _packed_flash_attention)
     with torch.device(case.device):
         model = encoder_of(AutoModel.from_config(system_config(case, config), attn_implementation=backend))
-    if case.system == "flex_attention":  # It has no attention dropout, and with any it would leave the work to SDPA.
+    if case.system in ("dense", "chunks"):  # As our commands run an unconverted model.
+        use_fastest_products(model)
+    if backend == "flex_attention":  # It has no attention dropout, and with any it would leave the work to SDPA.
         for attention in attention_modules(model):
             attention.dropout.p = 0.0
     return model
 
 
 def _packed_flash_attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any
 ) -> tuple[Tensor, None]:
     """Full attention within each sequence of one row. torch's function for that has no dropout."""
     from torch.nn.attention.varlen import varlen_attn
 
-    if not query.is_cuda or query.dtype == torch.float32:
+    if query.dtype == torch.float32:
         raise ValueError("FlashAttention needs CUDA, and bf16 or fp16.")
     query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
     bounds = kwargs["cu_seq_lens_q"]

@@ -10,11 +10,13 @@ import statistics
 import sys
 import time
 from contextlib import suppress
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from ..backends.registry import backend_label
 from .cases import Case
 from .systems import prepare
 
@@ -45,11 +47,11 @@ def _memory(device: str, peak: bool) -> int:
 
 def _now(device: str) -> float:
     if device != "cpu":
-        torch.accelerator.synchronize()
+        torch.accelerator.synchronize(device)
     return time.perf_counter()
 
 
-def _serve(case: Case, pipe: Any, memory_limit: float | None) -> None:
+def _serve(case: Case, pipe: Connection, memory_limit: float | None) -> None:
     try:
         with suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")  # If memory runs out, this process goes first.
@@ -69,7 +71,8 @@ def _serve(case: Case, pipe: Any, memory_limit: float | None) -> None:
             began = _now(case.device)
             system.run(batches)
             seconds = (_now(case.device) - began) * system.time_factor(step)
-            pipe.send({"seconds": seconds, "added": _memory(case.device, peak=True) - before})
+            added = _memory(case.device, peak=True) - before
+            pipe.send({"seconds": seconds, "added": added, "backend": backend_label(system.backends)})
     except Exception as error:
         starved = isinstance(error, MemoryError | torch.OutOfMemoryError) or "alloc" in str(error)
         pipe.send({"error": OUT_OF_MEMORY if starved else f"{type(error).__name__}: {error}"[:200]})
@@ -79,7 +82,7 @@ class _Runner:
     def __init__(self, case: Case, memory_limit: float | None) -> None:
         context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
         self.case = case
-        self.steps: list[dict[str, float]] = []
+        self.steps: list[dict[str, Any]] = []
         self.error = None
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(case, theirs, memory_limit), daemon=True)
@@ -114,6 +117,7 @@ class _Runner:
         rates = [count / seconds for count, seconds in zip(tokens, times, strict=True)]
         return case | {
             "precision": self.precision,
+            "backend": self.steps[-1]["backend"],
             "seconds": statistics.median(times),
             "fastest": min(times),
             "slowest": max(times),

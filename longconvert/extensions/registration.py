@@ -15,6 +15,8 @@ from ..modeling.peft_targets import register_with_peft
 def install() -> None:
     wrapt.register_post_import_hook(_register_placeholders, "transformers.models.auto.configuration_auto")
     wrapt.register_post_import_hook(_extend_models, "longconvert.modeling.base")
+    wrapt.register_post_import_hook(partial(_fuse, "LongBertStyleLayer"), "longconvert.modeling.layers")
+    wrapt.register_post_import_hook(partial(_fuse, "LongDistilBertLayer"), CONVERTED["long-distilbert"].module_name)
     for family in CONVERTED.values():
         wrapt.register_post_import_hook(partial(_register, family), family.module_name)
     wrapt.register_post_import_hook(_register_lora_targets, "peft.utils.constants")
@@ -40,6 +42,13 @@ def _extend_models(_: ModuleType) -> None:
     from .methods import extend_models
 
     extend_models()
+
+
+def _fuse(layer_name: str, module: ModuleType) -> None:
+    from ..backends.cpu.layer_end import fused
+
+    layer_class = getattr(module, layer_name)
+    layer_class.finish = fused(layer_class.finish)
 
 
 def _register_placeholders(auto: ModuleType) -> None:

@@ -1,7 +1,7 @@
 """A linear layer that multiplies in 8-bit integers, on oneDNN's kernel for x86 CPUs."""
 
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..backends.cpu.between import between, takes_widths
+from ..backends.cpu.between import add_and_normalize, between, takes_widths
+from ..backends.cpu.layer_end import LayerEnd
 
 LIMIT_WITHOUT_VNNI = 63
-TOKENS_PER_THREAD = 512  # Fewer at a time would stay in nearer caches, but each call of the kernel has a cost.
+USUAL_TOKENS = 1024  # In a call, for which oneDNN lays out the weights.
 
 
 def runs_int8(device: torch.device) -> bool:
@@ -38,7 +39,7 @@ def check_int8(device: torch.device) -> None:
 
 
 def _pack(weight: Tensor) -> Tensor:
-    return torch.ops.onednn.qlinear_prepack(weight, [TOKENS_PER_THREAD, weight.shape[1]])
+    return torch.ops.onednn.qlinear_prepack(weight, [USUAL_TOKENS, weight.shape[1]])
 
 
 def _product(tokens: Tensor, packed: Tensor, scales: Tensor, zeros: Tensor) -> Tensor:
@@ -124,19 +125,21 @@ class Int8Linear(nn.Module):
         rows = torch.ops.quantized.embedding_bag_byte_prepack(smooth)  # Each ends with its scale and its minimum.
         return Rounded(rows[:, : self.in_features].contiguous(), rows.view(torch.float32)[:, -2:].contiguous())
 
-    def multiply(self, rounded: Rounded, output: Tensor) -> None:
-        """Write the layer's output, (tokens, outputs)."""
+    def multiply(self, rounded: Rounded) -> Tensor:
+        """The layer's output, (tokens, outputs)."""
+        sums = self.integer_sums(rounded)
         if takes_widths(self.out_features):
-            self.multiply_and(rounded, output=output)
-        else:
-            sums = _product(rounded.levels, self.packed, self.scales, self.zeros)
-            scale, minimum = rounded.scaling.split(1, dim=1)
-            torch.addcmul(self.bias, sums, scale, out=output).addcmul_(minimum, self.sums)
+            between(sums, **self.unscaling(rounded), output=sums)
+            return sums
+        scale, minimum = rounded.scaling.split(1, dim=1)
+        return torch.addcmul(self.bias, sums, scale, out=sums).addcmul_(minimum, self.sums)
 
-    def multiply_and(self, rounded: Rounded, **steps: Any) -> None:
-        """The product, and then one pass over its result with some further steps of `between`."""
-        sums = _product(rounded.levels, self.packed, self.scales, self.zeros)
-        between(sums, scaling=rounded.scaling, weight_sums=self.sums, bias=self.bias, **steps)
+    def integer_sums(self, rounded: Rounded) -> Tensor:
+        return _product(rounded.levels, self.packed, self.scales, self.zeros)
+
+    def unscaling(self, rounded: Rounded) -> dict[str, Any]:
+        """The arguments with which `between` makes the layer's output of `integer_sums`."""
+        return {"scaling": rounded.scaling, "weight_sums": self.sums, "bias": self.bias}
 
     def empty_input(self, count: int) -> tuple[Rounded, dict[str, Any]]:
         """Room for so many rounded tokens, and the arguments with which `between` fills it."""
@@ -163,46 +166,26 @@ class Int8Linear(nn.Module):
 
 def project(layers: Sequence[Int8Linear], hidden: Tensor) -> list[Tensor]:
     """The outputs of layers that round their input alike, which is then rounded once."""
-    tokens = _as_rows(hidden, layers[0])
-    outputs = [tokens.new_empty(len(tokens), layer.out_features) for layer in layers]
-    for rows in _slices(len(tokens)):
-        rounded = layers[0].round(tokens[rows])
-        for layer, output in zip(layers, outputs, strict=True):
-            layer.multiply(rounded, output[rows])
-    return [output.view(*hidden.shape[:-1], output.shape[1]) for output in outputs]
+    rounded = layers[0].round(_as_rows(hidden, layers[0]))
+    return [layer.multiply(rounded).view(*hidden.shape[:-1], layer.out_features) for layer in layers]
 
 
-class FusedLayerEnd(NamedTuple):
-    """All that follows attention in a layer laid out as BERT's, with one pass between each two products."""
+def finish_layer(end: LayerEnd, attended: Tensor, hidden: Tensor) -> Tensor:
+    """All that follows a layer's attention, where its three linear layers are in int8."""
+    mix, mix_norm, widen, narrow, narrow_norm = end
+    residual = _as_rows(hidden, widen)
+    rounded = mix.round(_as_rows(attended, mix))
 
-    mix: Int8Linear
-    mix_norm: nn.LayerNorm
-    widen: Int8Linear
-    narrow: Int8Linear
-    narrow_norm: nn.LayerNorm
+    mixed = mix.integer_sums(rounded)
+    rounded_mixed, rounding = widen.empty_input(len(mixed))
+    between(mixed, **mix.unscaling(rounded), **add_and_normalize(residual, mix_norm), output=mixed, **rounding)
 
-    def is_possible(self) -> bool:
-        """Whether no layer stayed in fp32, and the C code is there."""
-        if not all(isinstance(layer, Int8Linear) for layer in (self.mix, self.widen, self.narrow)):
-            return False
-        return takes_widths(self.narrow.in_features, self.narrow.out_features)
+    rounded_wide, rounding = narrow.empty_input(len(mixed))
+    between(widen.integer_sums(rounded_mixed), **widen.unscaling(rounded_mixed), has_gelu=True, **rounding)
 
-    def __call__(self, attended: Tensor, hidden: Tensor) -> Tensor:
-        attended, tokens = _as_rows(attended, self.mix), _as_rows(hidden, self.widen)
-        output = torch.empty_like(tokens)
-        for rows in _slices(len(tokens)):
-            states = output[rows]  # It holds the first LayerNorm's output, until the second's takes its place.
-            mixed, rounding = self.widen.empty_input(len(states))
-            norm = _add_and_norm(tokens[rows], self.mix_norm)
-            self.mix.multiply_and(self.mix.round(attended[rows]), **norm, output=states, **rounding)
-            wide, rounding = self.narrow.empty_input(len(states))
-            self.widen.multiply_and(mixed, has_gelu=True, **rounding)
-            self.narrow.multiply_and(wide, **_add_and_norm(states, self.narrow_norm), output=states)
-        return output.view(hidden.shape)
-
-
-def _add_and_norm(residual: Tensor, norm: nn.LayerNorm) -> dict[str, Any]:
-    return {"residual": residual, "norm_weight": norm.weight, "norm_bias": norm.bias, "epsilon": norm.eps}
+    output = narrow.integer_sums(rounded_wide)
+    between(output, **narrow.unscaling(rounded_wide), **add_and_normalize(mixed, narrow_norm), output=output)
+    return output.view(hidden.shape)
 
 
 def _as_rows(hidden: Tensor, layer: Int8Linear) -> Tensor:
@@ -210,8 +193,3 @@ def _as_rows(hidden: Tensor, layer: Int8Linear) -> Tensor:
     if layer.bias.dtype != torch.float32 or not (layer.bias.is_cpu and hidden.is_cpu):
         raise ValueError("An int8 model runs on the CPU and in float32. Move or cast the original, and optimize that.")
     return hidden.detach().reshape(-1, layer.in_features).float().contiguous()
-
-
-def _slices(count: int) -> Iterator[slice]:
-    size = TOKENS_PER_THREAD * torch.get_num_threads()
-    return (slice(first, first + size) for first in range(0, count, size))

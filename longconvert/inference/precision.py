@@ -16,6 +16,7 @@ from ..backends.registry import attention_modules
 from .int8 import Int8Linear, check_int8, runs_int8
 from .quantizing import (
     MODEL_LIMIT,
+    attend_in_integers,
     fuse_steps,
     make_rounding_independent,
     quantize,
@@ -93,6 +94,8 @@ def _copy_in(model: PreTrainedModel, precision: str) -> tuple[PreTrainedModel, f
     expected = read_probe(result, seed=1)
     if precision == "int8":
         quantize(result)
+        if result.config._attn_implementation == "cpu":
+            attend_in_integers(result)
         fuse_steps(result)
         make_rounding_independent(result)
     else:

@@ -8,16 +8,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel
-from transformers.activations import GELUActivation
 from transformers.pytorch_utils import Conv1D
 
+from ..backends.cpu.backend import CpuBackend
+from ..backends.cpu.layer_end import layer_end
 from ..backends.products import linear
 from ..backends.registry import attention_modules
 from ..backends.sdpa import merge_cloned_layers
+from ..modeling.attention.projections import KEY
+from ..modeling.attention.self_attention import SparseSelfAttention
 from ..modeling.layers import LongBertStyleLayer
 from ..modeling.models.modeling_long_distilbert import LongDistilBertLayer
 from ..verification.probes import encoder_of
-from .int8 import FusedLayerEnd, Int8Linear, project
+from .int8 import Int8Linear, finish_layer, project
 
 logger = logging.getLogger("longconvert")
 
@@ -115,27 +118,34 @@ def quantize(model: PreTrainedModel, weight_limit: int | None = None) -> None:
         logger.info("%d of %d layers stay in fp32, since int8 harms them", len(in_int8) - len(chosen), len(in_int8))
 
 
+def attend_in_integers(model: PreTrainedModel) -> None:
+    """For a model on the `cpu` back end. The global projections stay in fp32 too, for inputs with few global tokens."""
+    modules = {name: module for name, module in model.named_modules() if isinstance(module, SparseSelfAttention)}
+    first_layers = {name: module.layers("")[0] for name, module in modules.items() if module.projection_names}
+    samples = _inputs_of(model, first_layers)
+    for name, module in modules.items():
+        layers = module.global_layers(module.settings)[KEY:] if name in samples else ()
+        int8_layers = [_in_int8_if_unharmed(layer, samples[name]) for layer in layers]
+        module.backend = CpuBackend(rounds=True, int8_layers=int8_layers)
+
+
+def _in_int8_if_unharmed(layer: nn.Module, sample: Tensor) -> nn.Module:
+    if type(layer) is not nn.Linear or layer.in_features % 4:
+        return layer
+    in_int8 = Int8Linear(layer.weight, layer.bias, sample)
+    return in_int8 if relative_error(in_int8(sample), layer(sample)) <= LAYER_LIMIT else layer
+
+
 def fuse_steps(model: nn.Module) -> None:
-    """Round the input of the query, key and value once, and make one pass of all that lies between later products."""
+    """Round the input of the query, key and value once, and make one pass between each two later products."""
     for attention in attention_modules(model):
         layers = [getattr(attention, name) for name in attention.projection_names]
         if layers and all(isinstance(layer, Int8Linear) and layer.rounds_like(layers[0]) for layer in layers):
             attention.joint_projection = partial(project, layers)
     for layer in model.modules():
-        if isinstance(layer, LongBertStyleLayer):
-            mix, widen, narrow = layer.attention.output, layer.intermediate, layer.output
-            activation = widen.intermediate_act_fn
-            end = FusedLayerEnd(mix.dense, mix.LayerNorm, widen.dense, narrow.dense, narrow.LayerNorm)
-        elif isinstance(layer, LongDistilBertLayer):
-            mix, ffn = layer.attention.out_lin, layer.ffn
-            activation = ffn.activation
-            end = FusedLayerEnd(
-                layer.attention.out_lin, layer.sa_layer_norm, ffn.lin1, ffn.lin2, layer.output_layer_norm
-            )
-        else:
-            continue
-        if type(activation) is GELUActivation and end.is_possible():
-            layer.finish = end  # type: ignore[method-assign]
+        end = layer_end(layer) if isinstance(layer, LongBertStyleLayer | LongDistilBertLayer) else None
+        if end and all(isinstance(part, Int8Linear) for part in end.linear_layers):
+            layer.finish = partial(finish_layer, end)  # type: ignore[method-assign]
 
 
 class BlockLinear(nn.Module):

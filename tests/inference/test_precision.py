@@ -138,7 +138,18 @@ def test_int8_is_the_same_without_the_compiled_code(family, monkeypatch):
     assert len(fused) == (model.config.num_hidden_layers if library.library() else 0)
     expected = run(fast, inputs)
     monkeypatch.setattr(library, "library", lambda: None)
-    assert error(run(optimize(model, "int8"), inputs), expected) < error(expected, run(model, inputs)) / 2
+    model.set_attn_implementation("sdpa")
+    assert error(run(optimize(model, "int8"), inputs), expected) < error(expected, run(model, inputs))
+
+
+@pytest.mark.parametrize("count", [1, 3, 40])
+def test_global_tokens_are_close_in_int8_whether_few_or_many(count):
+    model, inputs = tiny.unlike(tiny.convert(tiny.source("bert"))), tiny.batch([150, 90])
+    marked = {"global_attention_mask": (torch.arange(150) < torch.tensor([[count], [40]])).long()}
+    fast = optimize(model, "int8")
+    output = fast(**inputs, **marked)[0]
+    assert error(output[0, :count], model(**inputs, **marked)[0][0, :count]) < 0.05
+    close(output[:1], fast(**{name: rows[:1] for name, rows in (inputs | marked).items()})[0], 1e-5)
 
 
 def test_an_int8_copy_that_was_cast_is_refused():

@@ -8,10 +8,11 @@ import tiny
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from peft import LoraConfig, get_peft_model
 from test_attention import dense_attend, masks, module, with_gradients
 from tiny import close, run
 
-from longconvert.backends.cpu import build, launch, library
+from longconvert.backends.cpu import build, launch, layer_end, library
 from longconvert.backends.cpu.ranges import make_ranges
 from longconvert.backends.registry import recording_backends
 from longconvert.modeling.attention.kernel import Kernel
@@ -58,11 +59,11 @@ def compare_with_oracle(attention, mask):
     assert names == {"cpu"}
 
 
-def attend_window(states, lengths, reach, dropout=0.0):
+def attend_window(states, lengths, reach, dropout=0.0, rounds=False):
     """The kernel alone, on (3, sequences * longest, heads, head size)."""
     mask = tiny.batch(lengths)["attention_mask"] - 1
     ranges = make_ranges(make_layout(mask, Settings()), SlidingWindow(reach), True)
-    return launch.attend_ranges(*states, states[0][:0].detach(), ranges, Kernel(0.2, dropout))
+    return launch.attend_ranges(*states, states[0][:0].detach(), ranges, Kernel(0.2, dropout), rounds)
 
 
 @pytest.mark.usefixtures("instruction_set")
@@ -119,6 +120,16 @@ class TestEachInstructionSet:
             results.append([output, *torch.autograd.grad(output, inputs, upstream.to(dtype))])
         for got, expected in zip(*results, strict=True):
             assert got.dtype == torch.bfloat16 and (got - expected).norm() < 0.005 * expected.norm()
+
+    @pytest.mark.parametrize("head_size", [16, 32, 64, 128])
+    @pytest.mark.parametrize("extreme", [False, True])
+    def test_products_in_integers_are_close_and_never_overflow(self, head_size, extreme):
+        torch.manual_seed(0)
+        states = torch.ones(3, 600, 2, head_size) if extreme else torch.randn(3, 600, 2, head_size)
+        states[2, 5] *= 1 if extreme else 10
+        states[:, 300:340] = 0
+        got, expected = (attend_window(states, [300, 77], 100, rounds=rounds) for rounds in (True, False))
+        assert (got - expected).norm() < 2e-3 * expected.norm() and (extreme or not torch.equal(got, expected))
 
     def test_no_bit_of_a_sequence_depends_on_its_batch_or_on_the_threads(self, threads):
         torch.manual_seed(0)
@@ -180,6 +191,29 @@ def test_what_the_kernel_does_not_serve_runs_on_sdpa(changes, dtype):
         output = attention(hidden)[0]
     assert names == {"sdpa"}
     close(output, dense_attend(attention, hidden)[0])
+
+
+@needs_kernel
+@pytest.mark.parametrize("family", ["bert", "distilbert"])
+@pytest.mark.parametrize("change", [None, "adapter", "dropout", "activation"])
+def test_inference_fuses_the_end_of_a_layer_that_nobody_has_changed(family, change, monkeypatch):
+    activation = {"activation" if family == "distilbert" else "hidden_act": "relu"} if change == "activation" else {}
+    model, inputs = tiny.unlike(tiny.convert(tiny.source(family, **activation))), tiny.batch([150, 20])
+    for name, weight in model.named_parameters():
+        weight.data += 0.1 * torch.randn_like(weight) * ("bias" in name or "norm" in name.lower())
+    if change == "adapter":
+        get_peft_model(model, LoraConfig(target_modules="all-linear", init_lora_weights=False)).eval()
+    if change == "dropout":
+        for part in model.modules():
+            part.training = isinstance(part, torch.nn.Dropout)
+    passes, between = [], layer_end.between
+    monkeypatch.setattr(layer_end, "between", lambda *states, **steps: passes.append(between(*states, **steps)))
+    torch.manual_seed(0)
+    expected = run(model, inputs)
+    torch.manual_seed(0)
+    with torch.no_grad():
+        close(run(model, inputs), expected, 1e-5)
+    assert len(passes) == (0 if change else 3 * model.config.num_hidden_layers)
 
 
 @needs_kernel

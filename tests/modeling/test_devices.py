@@ -14,7 +14,7 @@ from longconvert.backends import dropout, flex
 from longconvert.modeling import layers
 from longconvert.modeling.attention import kernel
 from longconvert.modeling.attention.layout import Layout, make_layout
-from longconvert.modeling.attention.patterns import SlidingWindow
+from longconvert.modeling.attention.patterns import SlidingWindow, head_pattern
 from longconvert.modeling.attention.plan import local_tiles
 from longconvert.modeling.heads import span_loss
 from longconvert.modeling.settings import Settings
@@ -35,6 +35,15 @@ def test_training_asks_for_no_fused_dropout_which_mps_lacks(device, length, monk
     model = tiny.convert(tiny.source("bert", "TokenClassification")).to(device).train()
     run(model, send_to_device(tiny.batch([length, 9]), device)).sum().backward()
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+@pytest.mark.parametrize(("window", "shape"), [(512, "sliding"), (2048, "sliding"), (512, "blocks")])
+def test_an_accelerators_tiles_copy_each_key_about_three_times(window, shape):
+    attention, length = module(window=window, window_shape=shape).to("meta"), 4 * window
+    layout = make_layout((torch.arange(length) < 32).long()[None], attention.settings)
+    inputs = attention._inputs(torch.empty(1, length, 32, device="meta"), layout, None, 0, None, None)
+    [tiles] = local_tiles(layout, head_pattern(layout.settings, 0, 0), inputs.tile_size)
+    assert tiles.keys.numel() <= 3.2 * length
 
 
 @pytest.mark.parametrize(("device", "fused"), [("cpu", False), ("mps", False), ("cuda", True)])

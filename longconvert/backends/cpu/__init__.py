@@ -1,1 +1,1 @@
-"""The `cpu` back end, and the steps between int8 products, in C."""
+"""The `cpu` back end, and the steps between a layer's products, in C."""

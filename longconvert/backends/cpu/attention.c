@@ -3,50 +3,8 @@
 // A task is one head of one sequence, or a part of that. It takes TILE queries at a time, and walks through their keys
 // STEP at a time. The softmax is taken online, as in FlashAttention (Dao et al. 2022), so no score outlives its step.
 // Scores are in base 2 and shaped (keys, queries): each query has a lane, and nothing is ever summed across lanes.
-#include "vectors.h"
-
-enum {
-    TILE = 32,
-    STEP = 64,
-    GROUP = 8,  // Keys are copied and multiplied in whole groups.
-    WINDOW = 1,  // The range that follows that of the global keys.
-};
-#define LOG2_E 1.4426950408889634
-
-// `Attention` in launch.py has the same fields. `Ranges` in ranges.py describes the table.
-typedef struct {
-    const void *query, *key, *value;  // (tokens, heads, size), with these strides from token to token:
-    int64_t query_stride, key_stride, value_stride;
-    void *output;      // (tokens, heads, size)
-    float *logsumexp;  // (heads, tokens)
-    const void *grad_output;
-    void *grad_query;             // Both (tokens, heads, size).
-    void *grad_key, *grad_value;  // (parts, tokens, heads, size), for the caller to sum.
-    const uint32_t *seeds;        // (2, heads, tokens): a random word for each query and each key. NULL without dropout.
-    const int32_t *queries;       // (sequences, tiles, TILE)
-    const int32_t *keys;          // (sequences, slots)
-    const int32_t *bounds;        // (sequences, tiles, ranges, 2, TILE)
-    const int32_t *counts;        // (sequences, 2)
-    int64_t sequences, tiles, slots, ranges, random_ranges;
-    int64_t tokens, heads, size, is_bf16, parts;  // A head's size is a multiple of LANES.
-    double scale, random_bias, dropout;
-    int64_t tasks_taken, out_of_memory;
-} Attention;
-
-// A task, and its thread's memory. Rows are in float32 and `width` long: the head's size, padded with zeros.
-typedef struct {
-    const Attention *job;
-    int64_t width, head, part, stop_tile, key_count;
-    const int32_t *keys;
-    float *key, *value, *grad_key, *grad_value;  // (slots, width). Only the groups that `is_copied` marks are set.
-    uint32_t *key_seeds;                         // (slots)
-    bool *is_copied;                             // (slots / GROUP)
-    float *query, *output, *grad_output, *grad_query;  // (TILE, width)
-    float *query_columns, *grad_output_columns;        // (width, TILE)
-    float *scores, *grad_scores;                       // (STEP, TILE)
-    const char *upcoming[6 * TILE];  // See `list_upcoming_rows`.
-    int64_t upcoming_count, row_bytes;
-} Task;
+#include "rounded.h"
+#include "task.h"
 
 // The slots that any query of a tile sees in one range, in whole groups, and those that all of them see.
 typedef struct {
@@ -58,14 +16,10 @@ typedef struct {
 // c = a b + kept c. a is (rows, depth), with any strides; b is (depth, columns) and c is (rows, columns).
 // `kept` is NOTHING, EVERYTHING, or a factor for each row.
 static const float NOTHING[1], EVERYTHING[1];
-INLINE void product(Task *task, int64_t rows, int64_t columns, int64_t depth, const float *a, int64_t a_row,
-                    int64_t a_column, const float *b, float *c, const float *kept) {
+INLINE void product(int64_t rows, int64_t columns, int64_t depth, const float *a, int64_t a_row, int64_t a_column,
+                    const float *b, float *c, const float *kept) {
     for (int64_t column = 0; column < columns; column += 2 * LANES)
         for (int64_t row = 0; row < rows; row += ROWS) {
-            for (int64_t fetched = 0; fetched < 256 && task->upcoming_count; fetched += task->row_bytes) {
-                const char *upcoming = task->upcoming[--task->upcoming_count];
-                for (int64_t byte = 0; byte < task->row_bytes; byte += 64) __builtin_prefetch(upcoming + byte, 0, 2);
-            }
             float *corner = c + row * columns + column;
             floats left[ROWS], right[ROWS];
             for (int r = 0; r < ROWS; r++) {
@@ -89,65 +43,10 @@ INLINE void product(Task *task, int64_t rows, int64_t columns, int64_t depth, co
         }
 }
 
-// One token's head, from a tensor in float32 or bfloat16. A token of -1 is a gap, which reads as zeros.
-INLINE void read_row(const Task *task, float *restrict row, const void *states, int64_t stride, int64_t token) {
-    int64_t size = token < 0 ? 0 : task->job->size, start = token * stride + task->head * size, i = 0;
-    if (task->job->is_bf16)
-        for (; i < size; i += LANES)
-            WORDS(row + i) = __builtin_convertvector(HALVES((const uint16_t *)states + start + i), words) << 16;
-    else
-        for (; i < size; i += LANES) FLOATS(row + i) = FLOATS((const float *)states + start + i);
-    for (; i < task->width; i += LANES) FLOATS(row + i) = splat(0);
-}
-
-// The reverse, into a contiguous tensor, and times a factor.
-INLINE void write_row(const Task *task, const float *restrict row, float factor, void *states, int64_t token) {
-    int64_t size = token < 0 ? 0 : task->job->size, start = (token * task->job->heads + task->head) * size;
-    for (int64_t i = 0; i < size; i += LANES) {
-        floats values = FLOATS(row + i) * factor;
-        words rounded = ((words)values + 0x7FFF + ((words)values >> 16 & 1)) >> 16;  // To the nearest, or to even.
-        if (task->job->is_bf16)
-            HALVES((uint16_t *)states + start + i) = __builtin_convertvector(rounded, halves);
-        else
-            FLOATS((float *)states + start + i) = values;
-    }
-}
-
-// (TILE, width) as (width, TILE), times a factor.
-static void transpose(const Task *task, const float *restrict rows, float factor, float *restrict columns) {
-    const ints in_turn = lane_numbers() / 2 + lane_numbers() % 2 * LANES;  // Interleaves two vectors' first halves.
-    for (int64_t i = 0; i < task->width; i += LANES)
-        for (int q = 0; q < TILE; q += LANES) {
-            floats square[LANES], next[LANES];
-            for (int r = 0; r < LANES; r++) square[r] = FLOATS(rows + (q + r) * task->width + i) * factor;
-#pragma GCC unroll 4
-            for (int round = 1; round < LANES; round *= 2) {
-#pragma GCC unroll 16
-                for (int r = 0; r < LANES; r++)
-                    next[r] = shuffled(square[r / 2], square[(r + LANES) / 2], in_turn + r % 2 * LANES / 2);
-                for (int r = 0; r < LANES; r++) square[r] = next[r];
-            }
-            for (int r = 0; r < LANES; r++) FLOATS(columns + (i + r) * TILE + q) = square[r];
-        }
-}
-
-// A head's rows lie too far apart for the processor to foresee them. So each tile lists those of the next, and its
-// products fetch them one by one.
-static void list_upcoming_rows(Task *task, int64_t tile, int64_t first_slot) {
+// A token's seed for dropout as a query (0) or as a key (1).
+INLINE uint32_t seed_of(const Task *task, int role, int64_t token) {
     const Attention *job = task->job;
-    const int64_t bytes = job->is_bf16 ? 2 : 4, start = task->head * job->size, stride = job->heads * job->size;
-    const char **row = task->upcoming;
-    for (int q = 0; q < TILE && tile < task->stop_tile; q++) {
-        int64_t query = larger(job->queries[tile * TILE + q], 0);
-        *row++ = job->output + (query * stride + start) * bytes;
-        *row++ = job->query + (query * job->query_stride + start) * bytes;
-        if (job->grad_output) *row++ = job->grad_output + (query * stride + start) * bytes;
-        if (job->grad_output) *row++ = job->grad_query + (query * stride + start) * bytes;
-        if (first_slot + q >= task->key_count) continue;
-        *row++ = job->key + (task->keys[first_slot + q] * job->key_stride + start) * bytes;
-        *row++ = job->value + (task->keys[first_slot + q] * job->value_stride + start) * bytes;
-    }
-    task->upcoming_count = row - task->upcoming;
+    return job->seeds && token >= 0 ? job->seeds[(role * job->heads + task->head) * job->tokens + token] : 0;
 }
 
 // Copy the keys and values of some slots side by side, unless an earlier tile has. Their gradients start at zero.
@@ -156,12 +55,16 @@ static void copy_keys(Task *task, int64_t first, int64_t count) {
     for (int64_t group = first; group < first + count; group += GROUP) {
         if (task->is_copied[group / GROUP]) continue;
         task->is_copied[group / GROUP] = true;
-        for (int64_t slot = group; slot < group + GROUP; slot++) {
-            int64_t token = slot < task->key_count ? task->keys[slot] : -1;
-            read_row(task, task->key + slot * task->width, job->key, job->key_stride, token);
-            read_row(task, task->value + slot * task->width, job->value, job->value_stride, token);
-            if (job->seeds) task->key_seeds[slot] = job->seeds[(job->heads + task->head) * job->tokens + larger(token, 0)];
+        // Rows that are yet to be rounded wait in memory that only the backward pass uses.
+        float *keys = job->rounds ? task->grad_query : task->key + group * task->width;
+        float *values = job->rounds ? task->grad_output : task->value + group * task->width;
+        for (int k = 0; k < GROUP; k++) {
+            int64_t token = group + k < task->key_count ? task->keys[group + k] : -1;
+            read_row(task, keys + k * task->width, job->key, job->key_stride, token);
+            read_row(task, values + k * task->width, job->value, job->value_stride, token);
+            task->key_seeds[group + k] = seed_of(task, 1, token);
         }
+        if (job->rounds) round_group(task, group, keys, values);
         if (job->grad_output) {
             memset(task->grad_key + group * task->width, 0, GROUP * task->width * sizeof(float));
             memset(task->grad_value + group * task->width, 0, GROUP * task->width * sizeof(float));
@@ -186,7 +89,10 @@ static Range range_of(const Attention *job, int64_t tile, int64_t index) {
 static void score(Task *task, const Range *range, int64_t first, int64_t count) {
     copy_keys(task, first, count);
     const float *key = task->key + first * task->width;
-    product(task, count, TILE, task->job->size, key, task->width, 1, task->query_columns, task->scores, NOTHING);
+    if (task->job->rounds)
+        score_rounded(task, first, count);
+    else
+        product(count, TILE, task->job->size, key, task->width, 1, task->query_columns, task->scores, NOTHING);
     for (int32_t slot = first; slot < first + count; slot++) {
         if (slot >= range->common_first && slot < range->common_stop) continue;
         float *scores = task->scores + (slot - first) * TILE;
@@ -213,18 +119,19 @@ static void forward_tile(Task *task, int64_t tile) {
     uint32_t seeds[TILE];
     for (int q = 0; q < TILE; q++) {
         read_row(task, task->query + q * width, job->query, job->query_stride, queries[q]);
-        seeds[q] = job->seeds ? job->seeds[task->head * job->tokens + larger(queries[q], 0)] : 0;
+        seeds[q] = seed_of(task, 0, queries[q]);
         highest[q] = -1e30f;  // Finite, since a query may see no key of the first steps.
         total[q] = 0;
     }
     transpose(task, task->query, job->scale * LOG2_E, task->query_columns);
+    if (job->rounds) round_queries(task);
     memset(task->output, 0, TILE * width * sizeof(float));
-    list_upcoming_rows(task, tile + 1, range_of(job, tile, WINDOW).stop);
 
     for (int64_t index = 0; index < job->ranges; index++) {
         Range range = range_of(job, tile, index);
         for (int64_t first = range.first; first < range.stop; first += STEP) {
             int64_t count = smaller(STEP, range.stop - first);
+            const uint32_t *key_seeds = task->key_seeds + first;
             score(task, &range, first, count);
 
             // Scores become weights, relative to each query's highest score so far.
@@ -240,14 +147,18 @@ static void forward_tile(Task *task, int64_t tile) {
                 for (int64_t k = 0; k < count; k++) {
                     floats weights = power_of_two(FLOATS(scores + k * TILE) - shift);
                     sum += weights;
-                    if (threshold) weights = dropped_out(weights, WORDS(seeds + q), task->key_seeds[first + k], threshold);
+                    if (threshold) weights = dropped_out(weights, WORDS(seeds + q), key_seeds[k], threshold);
                     FLOATS(scores + k * TILE) = weights;
                 }
                 FLOATS(rescale + q) = power_of_two(FLOATS(highest + q) - new_highest);
                 FLOATS(total + q) = FLOATS(total + q) * FLOATS(rescale + q) + sum;
                 FLOATS(highest + q) = new_highest;
             }
-            product(task, TILE, width, count, task->scores, 1, TILE, task->value + first * width, task->output, rescale);
+            const float *value = task->value + first * width;
+            if (job->rounds)
+                mix_rounded(task, first, count, rescale);
+            else
+                product(TILE, width, count, task->scores, 1, TILE, value, task->output, rescale);
         }
     }
 
@@ -274,21 +185,22 @@ static void backward_tile(Task *task, int64_t tile) {
         floats sum = splat(0);
         for (int64_t i = 0; i < width; i += LANES) sum += FLOATS(output + i) * FLOATS(grad_output + i);
         delta[q] = sum_of_lanes(sum);
-        seeds[q] = job->seeds ? job->seeds[task->head * job->tokens + larger(queries[q], 0)] : 0;
+        seeds[q] = seed_of(task, 0, queries[q]);
         logsumexp[q] = queries[q] < 0 ? 0 : job->logsumexp[task->head * job->tokens + queries[q]];
     }
     transpose(task, task->query, job->scale * LOG2_E, task->query_columns);
     transpose(task, task->grad_output, 1 / (1 - job->dropout), task->grad_output_columns);
     memset(task->grad_query, 0, TILE * width * sizeof(float));
-    list_upcoming_rows(task, tile + 1, range_of(job, tile, WINDOW).stop);
 
     for (int64_t index = 0; index < job->ranges; index++) {
         Range range = range_of(job, tile, index);
         for (int64_t first = range.first; first < range.stop; first += STEP) {
             int64_t count = smaller(STEP, range.stop - first), start = first * width;
             float *scores = task->scores, *grad_scores = task->grad_scores;
+            const uint32_t *key_seeds = task->key_seeds + first;
             score(task, &range, first, count);
-            product(task, count, TILE, job->size, task->value + start, width, 1, task->grad_output_columns, grad_scores, NOTHING);
+            const float *value = task->value + start;
+            product(count, TILE, job->size, value, width, 1, task->grad_output_columns, grad_scores, NOTHING);
 
             // Scores become the weights that were kept, and the weights' gradients become the scores'.
             for (int q = 0; q < TILE; q += LANES) {
@@ -296,17 +208,18 @@ static void backward_tile(Task *task, int64_t tile) {
                 for (int64_t k = 0; k < count; k++) {
                     int64_t at = k * TILE + q;
                     floats weights = power_of_two(FLOATS(scores + at) - shift), kept = weights;
-                    if (threshold) kept = dropped_out(weights, WORDS(seeds + q), task->key_seeds[first + k], threshold);
+                    if (threshold) kept = dropped_out(weights, WORDS(seeds + q), key_seeds[k], threshold);
                     FLOATS(scores + at) = kept;
                     FLOATS(grad_scores + at) = kept * FLOATS(grad_scores + at) - weights * FLOATS(delta + q);
                 }
             }
-            product(task, count, width, TILE, scores, TILE, 1, task->grad_output, task->grad_value + start, EVERYTHING);
-            product(task, count, width, TILE, grad_scores, TILE, 1, task->query, task->grad_key + start, EVERYTHING);
-            product(task, TILE, width, count, grad_scores, 1, TILE, task->key + start, task->grad_query, EVERYTHING);
+            product(count, width, TILE, scores, TILE, 1, task->grad_output, task->grad_value + start, EVERYTHING);
+            product(count, width, TILE, grad_scores, TILE, 1, task->query, task->grad_key + start, EVERYTHING);
+            product(TILE, width, count, grad_scores, 1, TILE, task->key + start, task->grad_query, EVERYTHING);
         }
     }
-    for (int q = 0; q < TILE; q++) write_row(task, task->grad_query + q * width, job->scale, job->grad_query, queries[q]);
+    for (int q = 0; q < TILE; q++)
+        write_row(task, task->grad_query + q * width, job->scale, job->grad_query, queries[q]);
 }
 
 static void write_key_gradients(Task *task) {
@@ -330,13 +243,15 @@ static void *allocate(Attention *job, int64_t count) {
 void attend(Attention *job) {
     const int64_t width = round_up(job->size, 2 * LANES), slots = round_up(job->slots, GROUP);
     const int64_t gradient_slots = job->grad_output ? slots : 0;
-    Task task = {.job = job, .width = width, .row_bytes = job->size * (job->is_bf16 ? 2 : 4)};
+    Task task = {.job = job, .width = width};
     void *memory[] = {
         task.key = allocate(job, slots * width),
         task.value = allocate(job, slots * width),
         task.grad_key = allocate(job, gradient_slots * width),
         task.grad_value = allocate(job, gradient_slots * width),
         task.key_seeds = allocate(job, slots),
+        task.key_units = allocate(job, slots / GROUP),
+        task.value_units = allocate(job, slots / GROUP),
         task.is_copied = allocate(job, slots / GROUP),
         task.query = allocate(job, TILE * width),
         task.output = allocate(job, TILE * width),
@@ -358,9 +273,8 @@ void attend(Attention *job) {
         memset(task.is_copied, false, slots / GROUP);
 
         int64_t tiles = job->counts[2 * sequence], start = sequence * job->tiles;
-        task.stop_tile = start + tiles * (task.part + 1) / job->parts;
-        for (int64_t tile = start + tiles * task.part / job->parts; tile < task.stop_tile; tile++)
-            (job->grad_output ? backward_tile : forward_tile)(&task, tile);
+        for (int64_t tile = tiles * task.part / job->parts; tile < tiles * (task.part + 1) / job->parts; tile++)
+            (job->grad_output ? backward_tile : forward_tile)(&task, start + tile);
         if (job->grad_output) write_key_gradients(&task);
     }
     for (size_t i = 0; i < sizeof memory / sizeof *memory; i++) free(memory[i]);

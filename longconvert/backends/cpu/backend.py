@@ -1,16 +1,17 @@
 """The `cpu` back end: the C kernel on packed sequences. The few global queries attend as they do on SDPA."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ...modeling.attention.backend import AttentionInputs, Backend
 from ...modeling.attention.kernel import Kernel
 from ...modeling.attention.packing import PackedLayout
 from ...modeling.attention.patterns import layer_patterns
 from ...modeling.attention.plan import global_tiles
-from ...modeling.attention.projections import KEY, Projections
+from ...modeling.attention.projections import KEY, QUERY, Projections
 from ..dropout import dropout
 from ..products import is_plain, linear
 from ..sdpa import without_cloned_layers
@@ -20,7 +21,18 @@ from .ranges import has_own_query, has_ranges, make_ranges
 
 
 class CpuBackend(Backend):
+    """Local queries on the C kernel.
+
+    Args:
+        rounds: Multiply in 16-bit integers, as suits a model in int8.
+        int8_layers: For one module of such a model: its global key and value projections, in int8.
+    """
+
     takes_packed = True
+
+    def __init__(self, rounds: bool = False, int8_layers: Sequence[nn.Module] = ()) -> None:
+        self.rounds = rounds
+        self.int8_layers = int8_layers
 
     def serves(self, inputs: AttentionInputs) -> bool:
         layout = inputs.layout
@@ -44,13 +56,14 @@ class CpuBackend(Backend):
         projected = bool(inputs.projections.global_layers)
         ranges = layout.cached(("ranges", pattern, projected), lambda: make_ranges(layout, pattern, projected))
         if inputs.needs_global_queries and (projected or layout.has_long):
-            global_outputs = _attend_globally(inputs)
+            global_outputs = _attend_globally(inputs, self.int8_layers)
         else:
             global_outputs = query.new_empty(0, *query.shape[1:])
-        return attend_ranges(query, key, value, global_outputs, ranges, inputs.kernel)
+        rounds = self.rounds and not layout.settings.causal  # Neighbours share a unit, so later tokens would tell.
+        return attend_ranges(query, key, value, global_outputs, ranges, inputs.kernel, rounds)
 
 
-def _attend_globally(inputs: AttentionInputs) -> Tensor:
+def _attend_globally(inputs: AttentionInputs, int8_layers: Sequence[nn.Module]) -> Tensor:
     """The outputs of the tokens with queries of their own, in their order: (such tokens, heads, head size)."""
     projections = inputs.projections
     projected = bool(projections.global_layers)
@@ -65,6 +78,9 @@ def _attend_globally(inputs: AttentionInputs) -> Tensor:
     for layout, share in batches:
         share = without_cloned_layers(replace(inputs, layout=layout, projections=share)).projections
         tiles = global_tiles(layout)
+        if int8_layers and share.global_layers and 2 * tiles.queries.shape[1] >= share.head_shape[1]:
+            # With so many queries, projecting every token in int8 costs less than folding in float32.
+            share = replace(share, global_layers=(share.global_layers[QUERY], *int8_layers))
         counts = has_own_query(layout, projected).sum(1, keepdim=True)
         sees_all = layout.has_long and not layout.padded and not layout.settings.causal
         if sees_all and share.can_fold(layout, tiles, inputs.kernel):

@@ -1,4 +1,4 @@
-// All that lies between two int8 products, in one pass over each token's row while that is in the nearest cache.
+// All that lies between two products of a layer, in one pass over each token's row while that is in the nearest cache.
 #include "vectors.h"
 
 enum { TOKENS_IN_A_TASK = 16 };
@@ -6,29 +6,30 @@ enum { TOKENS_IN_A_TASK = 16 };
 // `Between` in between.py has the same fields. A step whose first pointer is NULL is left out.
 typedef struct {
     const float *input;  // (tokens, width). The width is a multiple of LANES.
-    // 1. The input is a product with levels that stand for `level * scale + minimum`: make it the layer's output.
-    const float *scaling;             // (tokens, 2): each token's scale and minimum.
-    const float *weight_sums, *bias;  // (width)
-    // 2. GELU.
+    // 1. If the input is a product with levels that stand for `level * scale + minimum`, undo that.
+    const float *scaling;      // (tokens, 2): each token's scale and minimum.
+    const float *weight_sums;  // (width)
+    // 2. Add the bias, and then apply GELU.
+    const float *bias;  // (width)
     int64_t has_gelu;
     // 3. Add the residual, and apply LayerNorm.
     const float *residual;                 // (tokens, width)
     const float *norm_weight, *norm_bias;  // (width)
     double epsilon;
     // 4. Write the states.
-    float *output;  // (tokens, width)
+    float *output;  // (tokens, width). It may be the input or the residual.
     // 5. Round `state * narrowing + shift` to 256 levels, for the next product.
-    uint8_t *levels;                // (tokens, width)
-    float *next_scaling;            // (tokens, 2)
+    uint8_t *levels;                 // (tokens, width)
+    float *next_scaling;             // (tokens, 2)
     const float *narrowing, *shift;  // (width)
     int64_t tokens, width, tasks_taken;
 } Between;
 
-// x Φ(x) = max(x, 0) - |x| Φ(-|x|), within 1e-6. The polynomial is a fit to log2 Φ(-|x|).
+// x Φ(x) = max(x, 0) - |x| Φ(-|x|), within 1e-6. The exponent is a polynomial fit to log2 Φ(-|x|).
 INLINE floats gelu(floats x) {
-    floats a = (floats)((words)x & 0x7FFFFFFF);
-    floats log_tail = -1 - a * (1.1510228f + a * (0.45953164f + a * (0.05220966f - a * (0.00722399f - a * 0.00049163f))));
-    return maximum(splat(0), x) - a * power_of_two(log_tail);
+    floats a = magnitude(x);
+    floats slope = 1.1510228f + a * (0.45953164f + a * (0.05220966f - a * (0.00722399f - a * 0.00049163f)));
+    return maximum(splat(0), x) - a * power_of_two(-1 - a * slope);
 }
 
 static void add_and_normalize(const Between *job, const float *residual, float *row) {
@@ -61,20 +62,19 @@ static void round_to_levels(const Between *job, float *restrict row, uint8_t *re
 
 void between(Between *job) {
     const int64_t width = job->width;
-    const float *weight_sums = job->weight_sums, *bias = job->bias;
+    const float *scaling = job->scaling, *weight_sums = job->weight_sums, *bias = job->bias;
     const bool has_gelu = job->has_gelu;
     _Alignas(64) float row[width];
     for (int64_t first; (first = take_task(&job->tasks_taken) * TOKENS_IN_A_TASK) < job->tokens;)
         for (int64_t token = first; token < smaller(first + TOKENS_IN_A_TASK, job->tokens); token++) {
             const float *input = job->input + token * width;
-            if (job->scaling) {
-                float scale = job->scaling[2 * token], minimum = job->scaling[2 * token + 1];
-                for (int64_t i = 0; i < width; i += LANES) {
-                    floats states = FLOATS(bias + i) + FLOATS(input + i) * scale + FLOATS(weight_sums + i) * minimum;
-                    FLOATS(row + i) = has_gelu ? gelu(states) : states;
-                }
-            } else {
-                memcpy(row, input, sizeof row);
+            const float scale = scaling ? scaling[2 * token] : 1, minimum = scaling ? scaling[2 * token + 1] : 0;
+            for (int64_t i = 0; i < width; i += LANES) {
+                floats states = FLOATS(input + i);
+                __builtin_prefetch(input + width + i);
+                if (scaling) states = states * scale + FLOATS(weight_sums + i) * minimum;
+                if (bias) states += FLOATS(bias + i);
+                FLOATS(row + i) = has_gelu ? gelu(states) : states;
             }
             if (job->residual) add_and_normalize(job, job->residual + token * width, row);
             if (job->output) memcpy(job->output + token * width, row, sizeof row);

@@ -13,11 +13,9 @@ from pathlib import Path
 
 FOLDER = Path(__file__).parent
 FLAGS = ("-O3", "-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC")
+AVX512 = ("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma", "-mprefer-vector-width=512")
+X86 = {"avx512_vnni": (*AVX512, "-mavx512vnni"), "avx512": AVX512, "avx2": ("-mavx2", "-mfma")}
 # By the names of `platform.machine()`, the fastest first.
-X86 = {
-    "avx512": ("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma", "-mprefer-vector-width=512"),
-    "avx2": ("-mavx2", "-mfma"),
-}
 INSTRUCTION_SETS = {"x86_64": X86, "aarch64": {"neon": ()}, "arm64": {"neon": ()}}.get(platform.machine(), {})
 
 

@@ -16,36 +16,39 @@ LEAST_TILES_IN_A_PART = 8  # Each part copies the keys of its windows again.
 
 
 class Attention(ctypes.Structure):
-    """As in attention.c."""
+    """As in task.h."""
 
     _fields_ = [
         *fields(ctypes.c_void_p, "query key value"),
         *fields(ctypes.c_int64, "query_stride key_stride value_stride"),
         *fields(ctypes.c_void_p, "output logsumexp grad_output grad_query grad_key grad_value seeds"),
         *fields(ctypes.c_void_p, "queries keys bounds counts"),
-        *fields(ctypes.c_int64, "sequences tiles slots ranges random_ranges tokens heads size is_bf16 parts"),
+        *fields(ctypes.c_int64, "sequences tiles slots ranges random_ranges tokens heads size is_bf16 parts rounds"),
         *fields(ctypes.c_double, "scale random_bias dropout"),
         *fields(ctypes.c_int64, "tasks_taken out_of_memory"),
     ]
 
 
-def attend_ranges(query: Tensor, key: Tensor, value: Tensor, given: Tensor, ranges: Ranges, kernel: Kernel) -> Tensor:
+def attend_ranges(
+    query: Tensor, key: Tensor, value: Tensor, given: Tensor, ranges: Ranges, kernel: Kernel, rounds: bool = False
+) -> Tensor:
     """Attention over (tokens, heads, head size). The global tokens get the `given` outputs, and padding gets zeros.
 
-    Writing those in afterwards would take a second copy of the output, which the backward pass keeps.
+    Writing those in afterwards would take a second copy of the output, which the backward pass keeps. With `rounds`,
+    the products are in 16-bit integers unless gradients are needed.
     """
     size = query.shape[2]
     if size % WIDEST_VECTOR:
         padded = [functional.pad(part, (0, -size % WIDEST_VECTOR)).contiguous() for part in (query, key, value, given)]
-        return _RangeAttention.apply(*padded, ranges, kernel)[..., :size]
+        return _RangeAttention.apply(*padded, ranges, kernel, rounds)[..., :size]
     states = [part if part.stride()[1:] == (size, 1) else part.contiguous() for part in (query, key, value)]
-    return _RangeAttention.apply(*states, given, ranges, kernel)
+    return _RangeAttention.apply(*states, given, ranges, kernel, rounds)
 
 
 class _RangeAttention(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, query: Tensor, key: Tensor, value: Tensor, given: Tensor, ranges: Ranges, kernel: Kernel
+        ctx: Any, query: Tensor, key: Tensor, value: Tensor, given: Tensor, ranges: Ranges, kernel: Kernel, rounds: bool
     ) -> Tensor:
         tokens, heads, _ = query.shape
         seeds = None
@@ -55,7 +58,8 @@ class _RangeAttention(torch.autograd.Function):
         logsumexp = query.new_empty(heads, tokens, dtype=torch.float32) if any(ctx.needs_input_grad) else None
         threads = torch.get_num_threads()
         parts = min(threads // math.gcd(threads, heads), -(-ranges.queries.shape[1] // LEAST_TILES_IN_A_PART))
-        _launch(query, key, value, ranges, kernel, parts, output=output, logsumexp=logsumexp, seeds=seeds)
+        tensors = {"output": output, "logsumexp": logsumexp, "seeds": seeds}
+        _launch(query, key, value, ranges, kernel, tensors, parts=parts, rounds=rounds and logsumexp is None)
         output[ranges.global_tokens] = given.to(output.dtype)
         ctx.save_for_backward(query, key, value, output, logsumexp, seeds)
         ctx.ranges = ranges
@@ -74,13 +78,20 @@ class _RangeAttention(torch.autograd.Function):
         grad_key, grad_value = (query.new_empty(parts, *query.shape).index_fill_(1, ranges.others, 0) for _ in range(2))
         tensors = {"output": output, "logsumexp": logsumexp, "seeds": seeds, "grad_output": grad_output.contiguous()}
         tensors |= {"grad_query": grad_query, "grad_key": grad_key, "grad_value": grad_value}
-        _launch(query, key, value, ranges, ctx.kernel, parts, **tensors)
+        _launch(query, key, value, ranges, ctx.kernel, tensors, parts=parts)
         grad_key, grad_value = (sums.sum(0) if parts > 1 else sums[0] for sums in (grad_key, grad_value))
-        return grad_query, grad_key, grad_value, grad_output[ranges.global_tokens], None, None
+        return grad_query, grad_key, grad_value, grad_output[ranges.global_tokens], None, None, None
 
 
 def _launch(
-    query: Tensor, key: Tensor, value: Tensor, ranges: Ranges, kernel: Kernel, parts: int, **tensors: Tensor | None
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    ranges: Ranges,
+    kernel: Kernel,
+    tensors: dict[str, Tensor | None],
+    parts: int,
+    rounds: bool = False,
 ) -> None:
     tokens, heads, size = query.shape
     sequences, tiles, range_count = ranges.bounds.shape[:3]
@@ -100,6 +111,7 @@ def _launch(
         size=size,
         is_bf16=query.dtype == torch.bfloat16,
         parts=parts,
+        rounds=rounds,
         scale=kernel.scale,
         random_bias=kernel.random_bias,
         dropout=kernel.dropout,

@@ -13,8 +13,10 @@ WIDEST_VECTOR = 16  # The kernels take rows whose length is a multiple of this.
 
 def instruction_sets() -> list[str]:
     """Those that this processor runs and that are built, the fastest first. `ATEN_CPU_CAPABILITY` limits them."""
-    usable = {"AVX512": ("avx512", "avx2"), "AVX2": ("avx2",)}.get(torch.backends.cpu.get_cpu_capability(), ("neon",))
-    return [name for name in INSTRUCTION_SETS if name in usable and library_path(name).exists()]
+    capability = torch.backends.cpu.get_cpu_capability()
+    runs = {"avx512": capability == "AVX512", "avx2": capability in ("AVX512", "AVX2"), "neon": True}
+    runs["avx512_vnni"] = runs["avx512"] and torch.cpu.get_capabilities()["avx512_vnni"]
+    return [name for name in INSTRUCTION_SETS if runs[name] and library_path(name).exists()]
 
 
 @cache

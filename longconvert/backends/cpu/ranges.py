@@ -8,7 +8,7 @@ from torch import Tensor
 from ...modeling.attention.layout import Layout
 from ...modeling.attention.patterns import BlockWindow, Pattern, Prefix, RandomBlocks, SlidingWindow, Union
 
-TILE = 32  # As in attention.c.
+TILE = 32  # As in task.h.
 
 
 class Ranges(NamedTuple):

@@ -54,6 +54,22 @@ INLINE floats maximum(floats a, floats b) {
 #endif
 }
 
+INLINE floats magnitude(floats x) { return (floats)((words)x & 0x7FFFFFFF); }
+
+// Each lane of `a` and of `b` is a pair of 16-bit integers. Both their products are added to that lane's sum.
+INLINE ints add_pair_products(ints sums, ints a, ints b) {
+#if defined(__AVX512VNNI__)
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));  // Around the intrinsic, GCC copies each sum.
+    return sums;
+#elif defined(__AVX512F__)
+    return sums + (ints)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+#elif defined(__AVX2__)
+    return sums + (ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+#else
+    return sums + ((ints)((words)a << 16) >> 16) * ((ints)((words)b << 16) >> 16) + (a >> 16) * (b >> 16);
+#endif
+}
+
 INLINE ints lane_numbers(void) {
     static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     return INTS(numbers);
