@@ -7,7 +7,7 @@ from functools import partial
 from importlib.util import find_spec
 
 from torch import nn
-from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
+from transformers import AttentionInterface, AttentionMaskInterface
 
 from ..modeling.attention.backend import AttentionInputs, Backend
 from ..modeling.attention.self_attention import BACKENDS, SparseSelfAttention
@@ -37,14 +37,14 @@ def choose_backend(requested: str | None) -> str | None:
     return requested if requested in BACKENDS else None
 
 
-def set_backend(model: PreTrainedModel, name: str | None) -> None:
-    """Follow the option `backend`, if it is given."""
-    if name is None:
-        return
-    if attention_modules(model):
-        model.config._attn_implementation = choose_backend(name)
-    elif name != "sdpa":
+def set_backend(model: nn.Module, name: str | None) -> None:
+    """Follow a command's option `backend`, if it is given."""
+    modules = attention_modules(model)
+    if name not in (None, "sdpa") and not modules:
         raise ValueError(f"The {name} back end is for converted models. Convert this one, or leave out --backend.")
+    if name is not None and choose_backend(name):
+        for module in modules:
+            module.backend = BACKENDS[name]
 
 
 @contextmanager

@@ -21,6 +21,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
+from ..backends.products import use_fastest_products
 from ..common.folders import PathLike
 from ..common.reports import command
 from ..families.table import family_of, find_family, is_converted
@@ -203,9 +204,11 @@ class Checkpoint:
         first_file = self.weight_files[0]
         try:
             with quiet():
-                return model_class.from_pretrained(
+                model, info = model_class.from_pretrained(
                     self.folder, output_loading_info=True, trust_remote_code=self.trust_remote_code, **options
                 )
+            use_fastest_products(model)  # For an unconverted model too.
+            return model, info
         except SafetensorError as error:
             raise self._damaged(first_file.name) from error
         except RuntimeError as error:

@@ -153,7 +153,9 @@ def benchmark(
     precision: Annotated[
         str, Option(help="The arithmetic of every system: fp32, bf16, fp16, int8, or auto for the fastest.")
     ] = "fp32",
-    backend: Annotated[str | None, Option(help="What computes our attention: sdpa, flex_attention or triton.")] = None,
+    backend: Annotated[
+        str | None, Option(help="What computes our attention: sdpa, cpu, triton or flex_attention.")
+    ] = None,
     memory_limit: Annotated[
         float | None, Option(help="Count a case as out of memory once it needs this many gigabytes more.")
     ] = None,

@@ -256,15 +256,16 @@ def plotted(report: Report) -> Iterator[str]:
 def measured(report: Report) -> Iterator[str]:
     facts = report["machine"] | report["setup"]
     yield ", ".join(f"{name} {value}" for name, value in facts.items() if value is not None)
-    rows = [("", "mode", "length", "precision", "seconds", "range", "tokens/s", "added MB", "time / first")]
+    rows = [("", "mode", "length", "precision", "back end", "seconds", "range", "tokens/s", "added MB", "time / first")]
     first: dict[tuple[str, int], float] = {}
     for row in report["results"]:
         case = (row["system"], row["mode"], f"{row['length']:,}")
         if "error" in row:
-            rows.append((*case, "", row["error"], "", "", "", ""))
+            rows.append((*case, "", "", row["error"], "", "", "", ""))
             continue
         ratio = row["seconds"] / first.setdefault((row["mode"], row["length"]), row["seconds"])
         memory = "" if row["added_mb"] is None else f"{row['added_mb']:,.0f}"
         times = (f"{row['seconds']:.3f}", f"{row['fastest']:.3f}-{row['slowest']:.3f}")
-        rows.append((*case, row["precision"], *times, f"{row['tokens_per_second']:,.0f}", memory, f"{ratio:.2f}"))
+        ran = (row["precision"], row["backend"] or "")
+        rows.append((*case, *ran, *times, f"{row['tokens_per_second']:,.0f}", memory, f"{ratio:.2f}"))
     yield from table(rows)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..backends.registry import backend_label, recording_backends
 from ..checkpoints.checkpoint import Checkpoint, window_length
 from ..common.folders import PathLike, check_output_file, staged_file
 from ..tasks.core.lengths import document_lengths
@@ -38,7 +39,8 @@ def evaluate(
     loaded, precision = load_model(predictor, options)
     baseline_model = baseline and predictor_of(baseline).load(options.device)
 
-    outcomes, seconds = timed_outcomes(task, loaded, data, str(model))
+    with recording_backends(loaded, options.backend) as backends:
+        outcomes, seconds = timed_outcomes(task, loaded, data, str(model))
     scorer.write_predictions(outcomes)
     if output:
         _write_outcomes(output, outcomes)
@@ -48,6 +50,7 @@ def evaluate(
         metric=scorer.main_metric,
         split=split,
         precision_used=precision,
+        backend_used=backend_label(backends),
         lengths=document_lengths(task, data),
         trained_on_left_out=left_out or None,
         notes=dict(data.notes),

@@ -94,8 +94,7 @@ def _copy_in(model: PreTrainedModel, precision: str) -> tuple[PreTrainedModel, f
     expected = read_probe(result, seed=1)
     if precision == "int8":
         quantize(result)
-        if result.config._attn_implementation == "cpu":
-            attend_in_integers(result)
+        attend_in_integers(result)
         fuse_steps(result)
         make_rounding_independent(result)
     else:

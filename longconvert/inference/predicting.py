@@ -9,6 +9,7 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
+from ..backends.registry import backend_label, recording_backends
 from ..checkpoints.checkpoint import Checkpoint
 from ..common.folders import PathLike, check_output_file
 from ..common.options import offered, refuse_others, take, with_keywords
@@ -39,6 +40,7 @@ class PredictionReport(Report):
 
     task: str
     precision_used: str
+    backend_used: str | None = None
     documents: int = 0
     failed: int = 0
     kept: int = 0
@@ -76,11 +78,13 @@ def predict(model: PathLike, inputs: PathLike | Sequence[PathLike], **keywords: 
 
     report = PredictionReport(task=predictor.task.spec.name, precision_used=precision)
     predictions = _predictions(predictor, loaded, documents, results, processes)
-    if processes.is_main:
-        _write(predictor, predictions, results, page, report)
-    else:
-        for document, records in predictions:
-            _count(report, document, was_kept=records is None)
+    with recording_backends(loaded, options.backend) as backends:
+        if processes.is_main:
+            _write(predictor, predictions, results, page, report)
+        else:
+            for document, records in predictions:
+                _count(report, document, was_kept=records is None)
+    report.backend_used = backend_label(backends)
 
     if isinstance(results, ResultFile):
         report.output = str(options.output)

@@ -16,7 +16,7 @@ from ..backends.products import linear
 from ..backends.registry import attention_modules
 from ..backends.sdpa import merge_cloned_layers
 from ..modeling.attention.projections import KEY
-from ..modeling.attention.self_attention import SparseSelfAttention
+from ..modeling.attention.self_attention import BACKENDS, SparseSelfAttention
 from ..modeling.layers import LongBertStyleLayer
 from ..modeling.models.modeling_long_distilbert import LongDistilBertLayer
 from ..verification.probes import encoder_of
@@ -90,7 +90,7 @@ def _inputs_of(model: PreTrainedModel, layers: dict[str, nn.Module]) -> dict[str
 def replace_modules(model: nn.Module, replacements: dict[nn.Module, nn.Module]) -> None:
     for name, module in list(model.named_modules(remove_duplicate=False)):
         if module in replacements:
-            model.set_submodule(name, replacements[module])
+            model.set_submodule(name, replacements[module].train(module.training))
 
 
 def quantize(model: PreTrainedModel, weight_limit: int | None = None) -> None:
@@ -119,8 +119,13 @@ def quantize(model: PreTrainedModel, weight_limit: int | None = None) -> None:
 
 
 def attend_in_integers(model: PreTrainedModel) -> None:
-    """For a model on the `cpu` back end. The global projections stay in fp32 too, for inputs with few global tokens."""
-    modules = {name: module for name, module in model.named_modules() if isinstance(module, SparseSelfAttention)}
+    """Where the `cpu` back end is chosen. The global projections stay in fp32 too, for few global tokens."""
+    modules = {}
+    for name, module in model.named_modules():
+        if isinstance(module, SparseSelfAttention):
+            backend = module.backend or BACKENDS.get(module.config._attn_implementation)
+            if isinstance(backend, CpuBackend):
+                modules[name] = module
     first_layers = {name: module.layers("")[0] for name, module in modules.items() if module.projection_names}
     samples = _inputs_of(model, first_layers)
     for name, module in modules.items():
@@ -145,7 +150,7 @@ def fuse_steps(model: nn.Module) -> None:
     for layer in model.modules():
         end = layer_end(layer) if isinstance(layer, LongBertStyleLayer | LongDistilBertLayer) else None
         if end and all(isinstance(part, Int8Linear) for part in end.linear_layers):
-            layer.finish = partial(finish_layer, end)  # type: ignore[method-assign]
+            layer.finish = partial(finish_layer, end)
 
 
 class BlockLinear(nn.Module):

@@ -23,7 +23,8 @@ FREE = (
     *("logging_*", "log_*", "report_to", "run_name", "project", "trackio_*", "disable_tqdm", "skip_memory_metrics"),
     *("output_dir", "save_steps", "save_total_limit", "save_only_model", "resume*", "revision"),
     *("push_to_hub", "hub_*", "public"),
-    *("use_cpu", "local_rank", "ddp_*", "dataloader_*_workers", "dataloader_pin_memory", "dataloader_prefetch_factor"),
+    *("use_cpu", "backend", "local_rank", "ddp_*"),
+    *("dataloader_*_workers", "dataloader_pin_memory", "dataloader_prefetch_factor"),
     *("per_device_*", "*_accumulation_steps", "*_checkpointing", "*_checkpointing_kwargs", "torch_empty_cache_steps"),
     "eval_data",
 )

@@ -8,6 +8,7 @@ from typing import Any
 from accelerate.utils import patch_environment, wait_for_everyone
 from transformers import Trainer, TrainingArguments, set_seed
 
+from ..backends.registry import backend_label, recording_backends, set_backend
 from ..checkpoints.checkpoint import Checkpoint
 from ..common.folders import PathLike
 from ..common.reports import Report
@@ -54,6 +55,7 @@ class TrainingReport(Report):
     train_loss: float | None
     seconds: float
     metrics: dict[str, Any]
+    backend_used: str | None = None
     push: dict[str, Any] | None = None
 
 
@@ -137,6 +139,7 @@ def _run(
         plan.upload.check_same_model(transformer_in(prepared.model), plan.task.checkpoint)
     global_copies = GlobalCopies(prepared.model)
     model = _trainable_model(plan, prepared)
+    set_backend(model, plan.options.backend)
     if arguments.should_save:
         record.write(plan.folder.path)
         plan.folder.feature_cache.save()
@@ -153,7 +156,7 @@ def _run(
     ]
     trainer_class = with_checks(plan.recipe.trainer_class)
     trainer = trainer_class(model=model, args=arguments, processing_class=plan.task.tokenizer, **keywords)
-    with sigterm.listening():
+    with sigterm.listening(), recording_backends(model, plan.options.backend) as backends:
         trainer.train_to_the_end(str(checkpoint) if checkpoint else None)
         if plan.options.lora:  # The layers are merged in place, so the Trainer still runs the result.
             trainer.model = with_transformer(model, transformer_in(model).merge_and_unload())
@@ -161,6 +164,7 @@ def _run(
         save_model(plan, data, trainer)
 
     report = _report(plan, data, trainer)
+    report.backend_used = backend_label(backends)
     if arguments.should_save:
         history.write_curve(trainer.state.log_history, plan.folder.path / history.CURVE_FILE)
         write_training_card(plan.folder.path, plan.task.checkpoint, report)

@@ -63,7 +63,6 @@ def module(heads=1, head_size=16, dropout=0.0, **settings):
     torch.manual_seed(0)
     sizes = {"hidden_size": heads * head_size, "num_attention_heads": heads, "num_hidden_layers": 1}
     config = BertConfig(**sizes, attention_probs_dropout_prob=dropout, attn_implementation="triton")
-    triton_backend.register()
     return SparseSelfAttention(config, **{"window": 12} | settings).to(DEVICE).eval()
 
 

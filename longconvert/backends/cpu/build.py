@@ -12,11 +12,11 @@ import subprocess
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
-FLAGS = ("-O3", "-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC")
-AVX512 = ("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma", "-mprefer-vector-width=512")
-X86 = {"avx512_vnni": (*AVX512, "-mavx512vnni"), "avx512": AVX512, "avx2": ("-mavx2", "-mfma")}
-# By the names of `platform.machine()`, the fastest first.
-INSTRUCTION_SETS = {"x86_64": X86, "aarch64": {"neon": ()}, "arm64": {"neon": ()}}.get(platform.machine(), {})
+FLAGS = ("-O3", "-std=gnu11", "-fno-fast-math", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC")
+AVX512 = ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma", "-mprefer-vector-width=512"]
+X86 = {"avx512_vnni": [*AVX512, "-mavx512vnni"], "avx512": AVX512, "avx2": ["-mavx2", "-mfma"]}  # The fastest first.
+ARM: dict[str, list[str]] = {"neon": []}
+INSTRUCTION_SETS = {"x86_64": X86, "aarch64": ARM, "arm64": ARM}.get(platform.machine(), {})
 
 
 def library_path(instruction_set: str, folder: Path = FOLDER) -> Path:
@@ -27,13 +27,14 @@ def library_path(instruction_set: str, folder: Path = FOLDER) -> Path:
 
 def build(folder: Path = FOLDER) -> list[Path]:
     """Raises `OSError` without a compiler, and `CalledProcessError` if the compiler fails."""
-    compiler = [*shlex.split(os.environ.get("CC", "cc")), *FLAGS, *shlex.split(os.environ.get("CFLAGS", ""))]
-    for old in folder.glob("kernels-*.so"):
-        old.unlink()
-    libraries = []
-    for name, flags in INSTRUCTION_SETS.items():
-        libraries.append(library_path(name, folder))
-        subprocess.run([*compiler, *flags, *sorted(FOLDER.glob("*.c")), "-lm", "-o", libraries[-1]], check=True)
+    compiler = [*shlex.split(os.environ.get("CC", "cc")), *shlex.split(os.environ.get("CFLAGS", "")), *FLAGS]
+    libraries = [library_path(name, folder) for name in INSTRUCTION_SETS]
+    for library, flags in zip(libraries, INSTRUCTION_SETS.values(), strict=True):
+        staged = library.with_name(f"staged-{os.getpid()}.so")  # Another process may be loading or building it.
+        subprocess.run([*compiler, *flags, *sorted(FOLDER.glob("*.c")), "-lm", "-o", staged], check=True)
+        staged.replace(library)
+    for stale in set(folder.glob("kernels-*.so")) - set(libraries):
+        stale.unlink(missing_ok=True)
     return libraries
 
 

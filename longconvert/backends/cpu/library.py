@@ -23,7 +23,7 @@ def instruction_sets() -> list[str]:
 def library() -> ctypes.CDLL | None:
     """None where it was not built, or where torch's threads are not OpenMP's."""
     names = instruction_sets()
-    return ctypes.CDLL(library_path(names[0])) if names and hasattr(_torch_library(), "GOMP_parallel") else None
+    return ctypes.CDLL(str(library_path(names[0]))) if names and hasattr(_torch_library(), "GOMP_parallel") else None
 
 
 @cache

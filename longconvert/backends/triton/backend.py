@@ -161,8 +161,8 @@ def _error_from_sdpa(variant: Variant) -> float:
     mask = torch.zeros(2, CHECK_TOKENS, device=device)
     mask[:, 0] = 1
     mask[1, 30:] = -1
-    bigbird = {"attention": "bigbird", "block_size": 8, "random_bias": -2.0} if has_random_bias else {}
-    layout = Layout(mask, Settings(window=16, **bigbird))
+    bigbird = Settings(window=16, attention="bigbird", block_size=8, random_bias=-2.0)
+    layout = Layout(mask, bigbird if has_random_bias else Settings(window=16))
     pattern = head_pattern(layout.settings, layer=0, head=0)
     kernel = Kernel(head_size**-0.5, CHECK_DROPOUT * has_dropout, layout.settings.random_bias)
     generator = torch.Generator(device).manual_seed(0)

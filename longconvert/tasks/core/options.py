@@ -87,6 +87,11 @@ class LabelMapOptions(TaskOptions):
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions(Options):
     revision: str | None = option(None, "The branch, tag or commit of a model on the Hub.")
+    backend: str | None = option(
+        None,
+        "What computes the attention: sdpa, cpu, triton or flex_attention. By default cpu on a CPU, and else sdpa.",
+        choices=("sdpa", "cpu", "triton", "flex_attention"),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

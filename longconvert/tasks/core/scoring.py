@@ -28,6 +28,7 @@ class EvaluationReport(Report):
     metric: str | None = None
     split: str | None = None
     precision_used: str | None = None
+    backend_used: str | None = None
     lengths: dict[str, int] | None = None
     trained_on_left_out: int | None = None
     notes: dict[str, Any] | None = None
