@@ -116,7 +116,7 @@ class TestEachInstructionSet:
         for dtype in (torch.bfloat16, torch.float32):
             inputs = [tensor.to(dtype).requires_grad_() for tensor in states]
             torch.manual_seed(1)
-            output = attend_window(inputs, [150, 70], 30, dropout=0.1)
+            output = attend_window(inputs, [150, 70], 30, dropout=0.1, rounds=dtype == torch.bfloat16)
             results.append([output, *torch.autograd.grad(output, inputs, upstream.to(dtype))])
         for got, expected in zip(*results, strict=True):
             assert got.dtype == torch.bfloat16 and (got - expected).norm() < 0.005 * expected.norm()

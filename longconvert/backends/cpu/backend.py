@@ -24,7 +24,7 @@ class CpuBackend(Backend):
     """Local queries on the C kernel.
 
     Args:
-        rounds: Multiply in 16-bit integers, as suits a model in int8.
+        rounds: Multiply in 16-bit integers, as suits a model in int8. In bfloat16 it does so anyway.
         int8_layers: For one module of such a model: its global key and value projections, in int8.
     """
 
@@ -59,7 +59,8 @@ class CpuBackend(Backend):
             global_outputs = _attend_globally(inputs, self.int8_layers)
         else:
             global_outputs = query.new_empty(0, *query.shape[1:])
-        rounds = self.rounds and not layout.settings.causal  # Neighbours share a unit, so later tokens would tell.
+        # The integers are finer than bfloat16. But neighbours share a unit, which a causal model must not depend on.
+        rounds = (self.rounds or query.dtype == torch.bfloat16) and not layout.settings.causal
         return attend_ranges(query, key, value, global_outputs, ranges, inputs.kernel, rounds)
 
 

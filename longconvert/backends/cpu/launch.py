@@ -35,7 +35,7 @@ def attend_ranges(
     """Attention over (tokens, heads, head size). The global tokens get the `given` outputs, and padding gets zeros.
 
     Writing those in afterwards would take a second copy of the output, which the backward pass keeps. With `rounds`,
-    the products are in 16-bit integers unless gradients are needed.
+    the forward pass multiplies in 16-bit integers.
     """
     size = query.shape[2]
     if size % WIDEST_VECTOR:
@@ -59,7 +59,7 @@ class _RangeAttention(torch.autograd.Function):
         threads = torch.get_num_threads()
         parts = min(threads // math.gcd(threads, heads), -(-ranges.queries.shape[1] // LEAST_TILES_IN_A_PART))
         tensors = {"output": output, "logsumexp": logsumexp, "seeds": seeds}
-        _launch(query, key, value, ranges, kernel, tensors, parts=parts, rounds=rounds and logsumexp is None)
+        _launch(query, key, value, ranges, kernel, tensors, parts=parts, rounds=rounds)
         output[ranges.global_tokens] = given.to(output.dtype)
         ctx.save_for_backward(query, key, value, output, logsumexp, seeds)
         ctx.ranges = ranges

@@ -1,4 +1,4 @@
-// The attention's two products in 16-bit integers, for a model in int8. With VNNI they are twice as fast.
+// The forward pass's two products in 16-bit integers, for a model in int8 or bf16. With VNNI they are twice as fast.
 //
 // A word holds a pair of integers, and one instruction adds both their products to a sum. Each group of keys or values
 // and each tile of queries has a unit of its own. The words take the place of the task's floats.

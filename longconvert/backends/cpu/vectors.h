@@ -78,9 +78,7 @@ INLINE ints lane_numbers(void) {
 // The lanes at `index`, where those of `b` follow those of `a`.
 INLINE floats shuffled(floats a, floats b, ints index) {
 #ifdef __clang__
-    floats result;
-    for (int lane = 0; lane < LANES; lane++) result[lane] = (index[lane] < LANES ? a : b)[index[lane] % LANES];
-    return result;
+    return where(index < LANES, __builtin_shufflevector(a, index), __builtin_shufflevector(b, index));
 #else
     return __builtin_shuffle(a, b, index);
 #endif
