@@ -182,7 +182,7 @@ def _records(table: str, unit: str, header: Row, rows: Iterable[Row], options: R
     for row in rows:
         where = f"{table}, {unit} {row.number}"
         cells = [",".join(row.cells)] if len(names) == 1 and row.is_spaced else row.cells
-        if row.number <= header.number or not any(map(str.strip, cells)):
+        if row.number <= header.number or "".join(cells).strip() in ("", "```"):  # That ends a table from a chat.
             continue
         if row.error:
             yield where, row.error

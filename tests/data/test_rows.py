@@ -28,6 +28,7 @@ def texts(folder, content, name="a.csv", **keywords):
         ("text,type,channel\nHow do I pay?,question,message\nThanks,comment,mail\n", ["How do I pay?", "Thanks"]),
         ("Exported by,Ann\nDate,2020\n\ntext,label\ngood,comment\n", ["good"]),
         ("Films, March 2024\n\ntext,date\ngood,2020\n", ["good"]),
+        ("```csv\ntext,label\ngood,pos\n```\n", ["good"]),
         (",text\n0,comment\n1,good\n", ["comment", "good"]),
         ('text\nGood, long film\nSo; so\n"One,two"\n', ["Good, long film", "So; so", "One,two"]),
     ],
@@ -117,3 +118,15 @@ def test_a_workbook_with_an_empty_fill(tmp_path):
         for name in source.namelist():
             copy.writestr(name, source.read(name).replace(b"</fills>", b"<fill/></fills>"))
     assert texts(tmp_path, content.getvalue(), "a.xlsx") == ["a"]
+
+
+@pytest.mark.parametrize(("name", "row"), [("a.csv", 'x","y\n'), ("a.tsv", '5"\t"y\n')])
+def test_no_line_is_searched_again_for_each_open_quote_above_it(name, row, tmp_path, monkeypatch):
+    parsed = []
+
+    def reader(lines, real=csv.reader, **keywords):
+        return real((parsed.append(line) or line for line in lines), **keywords)
+
+    monkeypatch.setattr(csv, "reader", reader)
+    assert len(texts(tmp_path, f"text{row[2]}label\n{row * 300}", name)) == 300
+    assert len(parsed) < 10 * 300

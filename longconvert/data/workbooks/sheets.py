@@ -180,7 +180,7 @@ def _open_document_rows(table: Element) -> Rows:
     number = 1
     for row in table.iterfind(".//{*}table-row"):
         column = 0
-        cells = {}
+        cells: dict[int, str] = {}
         for cell in row:
             attributes = _attributes(cell)
             end = min(column + int(attributes.get("number-columns-repeated", 1)), MOST_COLUMNS)
