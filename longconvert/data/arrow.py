@@ -25,7 +25,7 @@ class TableWriter(ArrowWriter):
         self.file = str(Path(_scratch().name, f"{uuid.uuid4().hex}.arrow"))
         super().__init__(schema=pyarrow.schema(columns), path=self.file, writer_batch_size=64)
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, *_: object) -> None:
         self.finalize()
 
     def add(self, row: dict[str, Any]) -> None:

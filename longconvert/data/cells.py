@@ -35,7 +35,7 @@ def parse_json(text: str) -> Any:
     return json.loads(text, strict=False, parse_float=str)
 
 
-def as_text(value: Any) -> str:
+def as_text(value: object) -> str:
     """A cell as text. Spreadsheets and pandas turn 1999 into 1999.0, and nothing into NaN."""
     if value is None or value != value:
         return ""
@@ -45,11 +45,11 @@ def as_text(value: Any) -> str:
     return text if text.isascii() else LONE_SURROGATE.sub("\ufffd", text)
 
 
-def is_blank(value: Any) -> bool:
+def is_blank(value: object) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 
 
-def as_number(value: Any, where: str, what: str) -> float | None:
+def as_number(value: object, where: str, what: str) -> float | None:
     """A cell as a number, with a decimal point or comma; None if it is empty."""
     text = unicodedata.normalize("NFKC", as_text(stored(value))).strip().replace("\u2212", "-")
     if text.lower() in MISSING:
@@ -63,7 +63,7 @@ def as_number(value: Any, where: str, what: str) -> float | None:
     return float(text.replace(",", "."))
 
 
-def as_offset(value: Any, where: str, what: str) -> int | None:
+def as_offset(value: object, where: str, what: str) -> int | None:
     """A cell as a position in a text; None if it is empty or negative."""
     without_thousands = re.sub(r"[,.\s'](?=\d{3}([,.\s']|$))", "", as_text(stored(value)))
     number = as_number(without_thousands, where, what)

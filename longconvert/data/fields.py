@@ -26,12 +26,12 @@ ID = ("id", "docid", "documentid")
 
 
 @lru_cache(maxsize=4096)
-def plain_key(name: Any) -> str:
+def plain_key(name: object) -> str:
     """A column's name without its case, spaces and punctuation: `Answer Start` is `answerstart`."""
     return re.sub(r"[\W_]+", "", str(name)).lower()
 
 
-def count_known(names: Iterable[Any], columns: Collection[str]) -> int:
+def count_known(names: Iterable[object], columns: Collection[str]) -> int:
     """How many of the plain keys in `columns` are among some names."""
     return len({plain_key(str(name)[:200]) for name in names} & set(columns))
 
@@ -39,7 +39,7 @@ def count_known(names: Iterable[Any], columns: Collection[str]) -> int:
 class Fields:
     """A record whose fields are found by any of several names, in any letter case. `notes` learns which were read."""
 
-    def __init__(self, where: str, record: Any, notes: Tally | None = None) -> None:
+    def __init__(self, where: str, record: object, notes: Tally | None = None) -> None:
         if isinstance(record, ValueError):  # A row that could not be read.
             raise record
         if not isinstance(record, dict):
@@ -102,7 +102,7 @@ class Fields:
             return first, self.column((PAIRS[plain_key(first)],), None, "--pair-column")
         return first, None
 
-    def as_text(self, name: str, value: Any) -> str:
+    def as_text(self, name: str, value: object) -> str:
         if isinstance(value, list | dict | bytes):
             raise ValueError(f"{self.where}: `{name}` must be text, not {type(value).__name__}.")
         return as_text(value)

@@ -47,7 +47,7 @@ def _parse(text: str, where: str, whole: bool = False) -> Any:
         return error
 
 
-def _items(path: Path, document: Any, columns: Collection[str]) -> list[Any]:
+def _items(path: Path, document: object, columns: Collection[str]) -> list[Any]:
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     fields = Fields(str(path), document)
@@ -77,7 +77,7 @@ def _items(path: Path, document: Any, columns: Collection[str]) -> list[Any]:
     return [document]
 
 
-def _as_record(where: str, item: Any) -> Any:
+def _as_record(where: str, item: object) -> object:
     """A string is a record's text. A task of Label Studio is its `data`, with what its last annotation marks."""
     if isinstance(item, str):
         return {"text": item}

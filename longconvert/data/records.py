@@ -34,7 +34,7 @@ Source: TypeAlias = PathLike | datasets.Dataset | datasets.DatasetDict | list[di
 JSON_OBJECT = re.compile(r'\ufeff?\s*(\[\s*)?\{\s*"')
 
 
-def label(source: Any) -> str:
+def label(source: object) -> str:
     """A name for data that does not give away where it is kept."""
     if isinstance(source, str | Path):
         path = Path(source).expanduser()
@@ -44,12 +44,12 @@ def label(source: Any) -> str:
     return "an in-memory dataset"
 
 
-def name_of(source: Any) -> str:
+def name_of(source: object) -> str:
     """A name for data in a message."""
     return str(source) if isinstance(source, PathLike) else "The data"
 
 
-def local_files(source: Any, options: ReadOptions) -> list[Path]:
+def local_files(source: object, options: ReadOptions) -> list[Path]:
     """A source that is a file, or the files of a folder's chosen split; none for a dataset."""
     if not isinstance(source, PathLike) or hf_datasets.is_dataset(source):
         return []

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from ..common.folders import PathLike
 from . import hf_datasets
@@ -24,7 +23,7 @@ ABOUT_THE_DATA = re.compile(
 )
 
 
-def choose_split(source: Any, splits: Sequence[str], subset: str | None = None) -> str | None:
+def choose_split(source: object, splits: Sequence[str], subset: str | None = None) -> str | None:
     """The first of `splits` that a source has; None if it is not divided, as a CSV file is. Nothing is downloaded."""
     if not isinstance(source, PathLike):
         return _first("The data", list(map(str, source)) if isinstance(source, dict) else [], splits)

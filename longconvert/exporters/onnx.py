@@ -25,6 +25,8 @@ ROUNDING_MARGIN = 4  # Both sides round, and the largest of many differences var
 GRAPH_FILE = "onnx/model.onnx"
 SHORT_LENGTH = 24
 
+Samples = dict[str, dict[str, Tensor]]  # Inputs or outputs, by the description of the inputs.
+
 
 def export_onnx(source: Checkpoint, folder: Path, precision: str) -> dict[str, Any]:
     """Write the graph and the config into a folder that already holds the tokenizer."""
@@ -49,10 +51,7 @@ def export_onnx(source: Checkpoint, folder: Path, precision: str) -> dict[str, A
     if head_of(config).ranks and _types_follow_separator(example, config):
         model.register_forward_pre_hook(_fill_in_token_types, with_kwargs=True)
     write_graph(model, example, output_names, folder / GRAPH_FILE)
-    checks = _check(folder / GRAPH_FILE, samples, expected, precision, TOLERANCE)
-    if precision == "fp32" and not all(check.passed for check in checks):
-        tolerance = max(TOLERANCE, ROUNDING_MARGIN * _rounding_of(source, samples, expected))
-        checks = _check(folder / GRAPH_FILE, samples, expected, precision, tolerance)
+    checks = _check(source, folder / GRAPH_FILE, samples, expected, precision)
     return {"inputs": list(example), "outputs": output_names, "checks": checks, "notes": []}
 
 
@@ -72,8 +71,7 @@ def _write_config(config: PreTrainedConfig, folder: Path) -> None:
     write_json(folder / "config.json", saved)
 
 
-def _samples(config: PreTrainedConfig, tokenizer: PreTrainedTokenizerBase | None) -> dict[str, dict[str, Tensor]]:
-    """The inputs of the checks, by their descriptions."""
+def _samples(config: PreTrainedConfig, tokenizer: PreTrainedTokenizerBase | None) -> Samples:
     head = head_of(config)
     long = long_length(config)
     short = min(SHORT_LENGTH, long)
@@ -112,10 +110,30 @@ def _fill_in_token_types(model: PreTrainedModel, args: Any, inputs: dict[str, Te
     return args, inputs | {"token_type_ids": given + is_unmarked * _after_first_separator(inputs, model.config)}
 
 
+def _check(source: Checkpoint, path: Path, samples: Samples, expected: Samples, precision: str) -> list[Check]:
+    """Run the tokenizer's output in ONNX Runtime, and compare with the converted model under its own defaults."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+    compare = typical_difference if precision == "int8" else largest_difference
+    differences = {}
+    for name, inputs in samples.items():
+        results = session.run(None, {key: tensor.numpy() for key, tensor in inputs.items()})
+        outputs = dict(zip(expected[name], map(torch.from_numpy, results), strict=True))
+        differences[name] = compare(outputs, expected[name], inputs["attention_mask"])
+
+    detail = "ONNX Runtime against the converted model on {}"
+    limit = TOLERANCE
+    if precision == "int8":
+        detail += ", int8 against fp32 on average"
+        limit = MODEL_LIMIT
+    elif max(differences.values()) > limit:
+        limit = max(limit, ROUNDING_MARGIN * _rounding_of(source, samples, expected))
+    return [measured("onnx", detail.format(name), value, limit) for name, value in differences.items()]
+
+
 @torch.no_grad()
-def _rounding_of(
-    source: Checkpoint, samples: dict[str, dict[str, Tensor]], expected: dict[str, dict[str, Tensor]]
-) -> float:
+def _rounding_of(source: Checkpoint, samples: Samples, expected: Samples) -> float:
     """How far the model in float32 is from itself in float64. No runtime can be expected to come closer to it."""
     from .onnx_graph import run_model
 
@@ -124,28 +142,3 @@ def _rounding_of(
     for name, inputs in samples.items():
         differences.append(largest_difference(expected[name], run_model(model, inputs), inputs["attention_mask"]))
     return max(differences)
-
-
-def _check(
-    path: Path,
-    samples: dict[str, dict[str, Tensor]],
-    expected: dict[str, dict[str, Tensor]],
-    precision: str,
-    tolerance: float,
-) -> list[Check]:
-    """Run the tokenizer's output in ONNX Runtime, and compare with the converted model under its own defaults."""
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
-    checks: list[Check] = []
-    for name, inputs in samples.items():
-        results = session.run(None, {key: tensor.numpy() for key, tensor in inputs.items()})
-        outputs = dict(zip(expected[name], map(torch.from_numpy, results), strict=True))
-        detail = f"ONNX Runtime against the converted model on {name}"
-        if precision == "int8":
-            value = typical_difference(outputs, expected[name], inputs["attention_mask"])
-            checks.append(measured("onnx", f"{detail}, int8 against fp32 on average", value, MODEL_LIMIT))
-        else:
-            value = largest_difference(outputs, expected[name], inputs["attention_mask"])
-            checks.append(measured("onnx", detail, value, tolerance))
-    return checks

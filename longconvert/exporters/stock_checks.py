@@ -15,9 +15,10 @@ from .samples import long_length, sample_inputs
 from .stock_classes import StockLongformer
 
 USE_ONNX = "Export it --to onnx, which keeps the converted model's outputs."
-# A stock class has other default global tokens. Without ours, the outputs of a masked language model, a tagger and an
-# embedder moved by 0.09 to 0.31 of their size. Those of a reranker move by more than their size.
-PLAIN_CALL_LIMIT = 0.5
+# A stock class has other default global tokens. Beyond these differences in the outputs, real checkpoints' scores fell:
+# docs/shipping.md has the measurements.
+PLAIN_CALL_LIMIT = 0.1
+MASKED_LM_LIMIT = 0.21
 LONGEST_SHORT_INPUT = 1024
 # The cards of these heads mark the question, since stock Longformer's own rule demands exactly three separators.
 MARKS_QUESTION = ("AutoModelForQuestionAnswering", "AutoModelForMultipleChoice")
@@ -87,6 +88,8 @@ def check_stock_export(source: Checkpoint, folder: Path, target: StockLongformer
     checks = [weights, arithmetic, as_called]
     if arithmetic.passed and not as_called.passed:
         remedy = "Keep this checkpoint." if source.config.is_encoder_decoder else USE_ONNX
+        if target.model_type != "big_bird":
+            remedy += " Or convert it with --global-tokens stock, and train that."
         raise VerificationError(
             f"Stock {target.model_type} would give wrong results for {source.name}; {as_called.description}. {remedy}"
         )
@@ -107,7 +110,8 @@ def _check_as_called(models: _Models, tokenizer: PreTrainedTokenizerBase | None)
             inputs["global_attention_mask"] = (is_separator.cumsum(1) == 0).long()
         differences.append(typical_difference(models.outputs(models.stock, inputs), expected, inputs["attention_mask"]))
     detail = f"the stock class, called as its card does, against the converted model on {length} tokens, on average"
-    return measured("export", detail, float(torch.tensor(differences).max()), PLAIN_CALL_LIMIT)
+    limit = MASKED_LM_LIMIT if head.auto_name == "AutoModelForMaskedLM" else PLAIN_CALL_LIMIT
+    return measured("export", detail, float(torch.tensor(differences).max()), limit)
 
 
 def _short_input_notes(models: _Models) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from huggingface_hub.repocard_data import eval_results_to_model_index
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from transformers import PreTrainedConfig
 
 from ..checkpoints.checkpoint import Checkpoint, read_json, usable_length, write_json
 from ..common.folders import staged_file
@@ -18,6 +19,7 @@ from ..families.family import Family
 from ..families.table import find_family, is_converted
 from ..modeling.settings import Settings
 from ..tasks.table import task_of
+from ..verification.checks import Check
 from .metadata import EMPTY, read_card
 from .sections import has_section, with_section
 
@@ -45,7 +47,7 @@ TRAINER_FILLER = re.compile(
 )
 
 
-def write_conversion_card(folder: Path, name: str, source: Checkpoint, checks: list[Any]) -> None:
+def write_conversion_card(folder: Path, name: str, source: Checkpoint, checks: list[Check]) -> None:
     card = _derived_card(source)
     _describe_model(card, folder, name)
     card.text = with_section(card.text, "verification", _render("verification", checks=checks))
@@ -92,8 +94,8 @@ def card_for_hub(folder: Path, repo_id: str, revision: str | None = None) -> Mod
     if card is not None and has_section(card.text, "usage"):
         _describe_model(card, folder, repo_id, revision)
         return card
-    if card is not None and _quotes_training_data(card):
-        card = None
+    if card is not None and {"sentence-transformers", "generated_from_trainer"} <= set(card.data.get("tags") or []):
+        card = None  # That library's trainer copies training texts into the widget and the text.
     if card is not None and not is_converted(Checkpoint(folder).config.model_type):
         return card
 
@@ -105,11 +107,6 @@ def card_for_hub(folder: Path, repo_id: str, revision: str | None = None) -> Mod
     _describe_model(card, folder, repo_id, revision)
     card.text += f"\n{written}\n"
     return card
-
-
-def _quotes_training_data(card: ModelCard) -> bool:
-    """Whether sentence-transformers' trainer wrote the card. It copies training texts into the widget and the text."""
-    return {"sentence-transformers", "generated_from_trainer"} <= set(card.data.get("tags") or [])
 
 
 def _next_training_section(text: str) -> str:
@@ -182,13 +179,13 @@ def _imports_longconvert(folder: Path) -> bool:
     return any(statement.search(path.read_bytes()) for path in code_files(folder) if path.is_file())
 
 
-def _global_tokens(config: Any, family: Family) -> str | None:
+def _global_tokens(config: PreTrainedConfig, family: Family) -> str | None:
     settings = Settings.from_saved(config.longconvert)  # The config of an ONNX export has the source's class.
     rule = family.model_class(family.auto_name(config.architectures)).global_rule(settings)
     return None if rule == "none" else GLOBAL_TOKENS.get(rule, f"those of the rule `{rule}`")
 
 
-def _as_code(value: Any) -> str:
+def _as_code(value: object) -> str:
     """Any text as one Markdown code span, which no character in it can end or turn into markup."""
     text = " ".join(str(value).splitlines()).replace("|", "\\|")
     longest_run = max(map(len, re.findall("`+", text)), default=0)
@@ -201,7 +198,7 @@ def _as_literal(text: str) -> str:
     return repr(text).replace("`", "\\x60")
 
 
-def _render(template: str, **facts: Any) -> str:
+def _render(template: str, **facts: object) -> str:
     return _templates().get_template(f"{template}.md.jinja").render(**facts)
 
 

@@ -2,11 +2,10 @@
 
 import ast
 import symtable
-from pathlib import Path
 
-from ..checkpoints.checkpoint import Checkpoint, read_json
+from ..checkpoints.checkpoint import Checkpoint
 from ..common.extras import require
-from ..common.model_files import code_files, model_files
+from ..common.model_files import code_files, code_references, model_files
 from ..common.reports import command
 from ..families.table import is_converted
 
@@ -56,7 +55,7 @@ def _check_weights(checkpoint: Checkpoint) -> None:
 def _check_code(checkpoint: Checkpoint) -> None:
     """Every file must parse, and define what the config and the other files take from it. No code is run."""
     remedy = f"Save the model again, or renew its code with: {command('convert', checkpoint.name, 'OUTPUT')}"
-    references = _references_in_config(checkpoint.folder)
+    wanted = [reference.rpartition(".")[::2] for reference in code_references(checkpoint.folder)]
     defined = {}
     for path in code_files(checkpoint.folder):
         if not path.is_file():
@@ -66,23 +65,9 @@ def _check_code(checkpoint: Checkpoint) -> None:
             defined[path.stem] = symtable.symtable(code, path.name, "exec").get_identifiers()
         except (SyntaxError, ValueError) as error:
             raise ValueError(f"{path.name} of {checkpoint.name} is truncated or damaged. {remedy}") from error
-        references += _relative_imports(code)
-    for module, name in references:
+        for node in ast.parse(code).body:
+            if isinstance(node, ast.ImportFrom) and node.level == 1 and node.module:
+                wanted += [(node.module, alias.name) for alias in node.names if alias.name != "*"]
+    for module, name in wanted:
         if module in defined and name not in defined[module]:
             raise ValueError(f"{module}.py of {checkpoint.name} lacks {name}, so the model would not load. {remedy}")
-
-
-def _references_in_config(folder: Path) -> list[tuple[str, str]]:
-    """The module and the name of each class that the config names."""
-    config = read_json(folder / "config.json")
-    classes = list(config.get("auto_map", {}).values())
-    classes += [pipeline["impl"] for pipeline in config.get("custom_pipelines", {}).values()]
-    return [name.rpartition(".")[::2] for name in classes if isinstance(name, str)]
-
-
-def _relative_imports(code: str) -> list[tuple[str, str]]:
-    imports = []
-    for node in ast.parse(code).body:
-        if isinstance(node, ast.ImportFrom) and node.level == 1 and node.module:
-            imports += [(node.module, alias.name) for alias in node.names if alias.name != "*"]
-    return imports

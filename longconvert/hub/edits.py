@@ -6,7 +6,6 @@ next push, whatever the Hub's card has besides those was written on the Hub.
 
 import json
 import re
-from typing import Any
 
 from huggingface_hub import ModelCard
 
@@ -61,5 +60,5 @@ def _copy_edited_fields(card: ModelCard, on_hub: ModelCard, pushed: list[str]) -
         card.data[name] = value
 
 
-def _field_checksum(name: str, value: Any) -> str:
+def _field_checksum(name: str, value: object) -> str:
     return checksum(json.dumps([name, value], sort_keys=True, default=str))

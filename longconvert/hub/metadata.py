@@ -17,7 +17,7 @@ class _HubLoader(yaml.SafeLoader):
     """The Hub reads YAML 1.2, in which only true and false are booleans: `no` is Norwegian."""
 
 
-def _boolean(loader: yaml.SafeLoader, node: Any) -> bool | str:
+def _boolean(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> bool | str:
     return {"true": True, "false": False}.get(node.value.lower(), node.value)
 
 

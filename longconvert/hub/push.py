@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import HfHubHTTPError
 from huggingface_hub.utils import validate_repo_id
 
@@ -77,13 +76,16 @@ def push(
     with hub_client(repo_id, token) as api:
         repository = read_repository(api, repo_id, revision)
         _check_visibility(repository, public)
-        if not (overwrite or create_pr):
-            config = read_json(folder / "config.json")
-            _check_same_model(repository, config, card.data.get("base_model"), is_onnx(sizes))
+        config = read_json(folder / "config.json")
+        is_another_model = repository.holds_another_model(config, card.data.get("base_model"), is_onnx(sizes))
+        if is_another_model and not (overwrite or create_pr):
+            raise FileExistsError(
+                f"{repository.repo_id} holds another model; choose another repository, or replace it with --overwrite."
+            )
         card = keep_hub_edits(card_for_hub(folder, repository.repo_id, revision), repository.card)
         report.removed = repository.outdated_by(folder, sizes)
 
-        operations: list[Any] = [CommitOperationAdd("README.md", str(card).encode())]
+        operations: list[CommitOperation] = [CommitOperationAdd("README.md", str(card).encode())]
         operations += [CommitOperationAdd(name, folder / name) for name in sizes if name != "README.md"]
         operations += [CommitOperationDelete(name) for name in report.removed]
         with _created(api, repository, public):
@@ -135,13 +137,6 @@ def _files_to_upload(checkpoint: Checkpoint) -> list[str]:
 def _check_visibility(repository: Repository, public: bool) -> None:
     if not (repository.private or public):
         raise ValueError("it is public; pass --public to publish the model, or make the repository private first")
-
-
-def _check_same_model(repository: Repository, config: dict[str, Any], base_model: Any, as_onnx: bool) -> None:
-    if repository.holds_another_model(config, base_model, as_onnx):
-        raise FileExistsError(
-            f"{repository.repo_id} holds another model; choose another repository, or pass --overwrite to replace it."
-        )
 
 
 @contextmanager

@@ -39,7 +39,7 @@ class Repository:
     config: dict[str, Any] = field(default_factory=dict)
     card: ModelCard | None = None
 
-    def holds_another_model(self, config: dict[str, Any], base_model: Any, as_onnx: bool = False) -> bool:
+    def holds_another_model(self, config: dict[str, Any], base_model: object, as_onnx: bool = False) -> bool:
         """Whether its model is anything but an earlier version of the one that is described."""
         if not self.has_branch or not any(matches(Path(name).name, WEIGHTS + ONNX_GRAPHS) for name in self.model_files):
             return False
