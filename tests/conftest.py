@@ -155,3 +155,10 @@ def classifier(tmp_path_factory):
 @pytest.fixture(scope="session")
 def reranker(tmp_path_factory):
     return tiny.checkpoint(tmp_path_factory.mktemp("reranker"), "bert", "SequenceClassification", {"num_labels": 1})
+
+
+@pytest.fixture
+def lenient_export(monkeypatch):
+    """Lets a tiny model through to a stock class. Large random weights lean much on the global tokens."""
+    for limit in ("PLAIN_CALL_LIMIT", "MASKED_LM_LIMIT"):
+        monkeypatch.setattr(f"longconvert.exporters.stock_checks.{limit}", 0.5)

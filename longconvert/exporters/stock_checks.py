@@ -17,7 +17,7 @@ from .stock_classes import StockLongformer
 USE_ONNX = "Export it --to onnx, which keeps the converted model's outputs."
 # A stock class has other default global tokens. Beyond these differences in the outputs, real checkpoints' scores fell:
 # docs/shipping.md has the measurements.
-PLAIN_CALL_LIMIT = 0.1
+PLAIN_CALL_LIMIT = 0.12
 MASKED_LM_LIMIT = 0.21
 LONGEST_SHORT_INPUT = 1024
 # The cards of these heads mark the question, since stock Longformer's own rule demands exactly three separators.

@@ -26,6 +26,7 @@ def with_globals(lengths):
 
 
 @pytest.mark.parametrize(("kind", "family", "head"), [case for case in STOCK if case[1] != "camembert"])
+@pytest.mark.usefixtures("lenient_export")
 def test_stock_exports(kind, family, head, tmp_path):
     source = tiny.source(family, head, **{"embedding_size": 32} if family == "electra" else {})
     if kind == "big_bird":
@@ -44,6 +45,7 @@ def test_stock_exports(kind, family, head, tmp_path):
     close(run(stock, inputs), run(model, inputs))
 
 
+@pytest.mark.usefixtures("lenient_export")
 def test_each_layers_sharpness_goes_into_its_exported_weights(tmp_path):
     model = tiny.unlike(tiny.convert(tiny.source("bert", ""), global_sharpness=[1, 4], max_length=203))
     report = longconvert.export(tiny.save(model, tmp_path / "long"), tmp_path / "stock", "transformers")
@@ -85,11 +87,16 @@ def test_a_model_that_the_stock_class_would_blind_is_refused(tmp_path):
     assert not (tmp_path / "stock").exists()
 
 
-def test_an_export_that_is_far_off_when_called_plainly_is_refused(tmp_path):
-    """Here every token hangs on the global ones, which the stock class lacks. Given a mask, the two would agree."""
-    model = tiny.convert(tiny.source("bert", "", initializer_range=1.0), window=4)
-    with pytest.raises(longconvert.VerificationError, match=r"wrong results.*--to onnx"):
+@pytest.mark.parametrize(("family", "head"), [("bert", "TokenClassification"), ("distilbert", "MaskedLM")])
+def test_an_export_that_is_off_when_called_plainly_is_refused(family, head, tmp_path):
+    """The stock class lacks these global tokens, and differs by under half. Given a mask, the two would agree."""
+    model = tiny.unlike(tiny.convert(tiny.source(family, head), window=[8, 16], max_length=203))
+    with pytest.raises(longconvert.VerificationError, match=r"wrong results.*difference [1-4]\.\de-01.*--to onnx"):
         longconvert.export(tiny.save(model, tmp_path / "long"), tmp_path / "stock", "transformers")
+    longconvert.convert(tmp_path / "long", tmp_path / "plain", global_tokens="stock")
+    longconvert.export(tmp_path / "plain", tmp_path / "stock", "transformers")
+    inputs = with_globals([203, 77])
+    close(run(tiny.auto(head).from_pretrained(tmp_path / "stock"), inputs), run(model, inputs))
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,7 @@ def source(variant, head="Seq2SeqLM"):
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.usefixtures("lenient_export")
 def test_a_checkpoint_generates_its_sources_tokens_and_exports_to_longt5(variant, tmp_path):
     original = source(variant)
     short = tiny.batch([32, 12])

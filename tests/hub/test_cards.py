@@ -81,6 +81,7 @@ def test_what_the_user_added_to_a_card_survives_training(tmp_path):
     assert str(tmp_path) not in str(card)
 
 
+@pytest.mark.usefixtures("lenient_export")
 def test_the_snippet_of_every_kind_of_card_runs(tmp_path, python):
     name = 'it\'s a "model"'
     kinds = [*(("bert", head) for head in tiny.HEADS), ("bart", "Seq2SeqLM"), ("gpt2", "CausalLM")]
