@@ -12,6 +12,7 @@ from peft import LoraConfig, get_peft_model
 from test_attention import dense_attend, masks, module, with_gradients
 from tiny import close, run
 
+from longconvert import SparseSelfAttention
 from longconvert.backends.cpu import build, launch, layer_end, library
 from longconvert.backends.cpu.ranges import make_ranges
 from longconvert.backends.registry import recording_backends
@@ -214,6 +215,21 @@ def test_inference_fuses_the_end_of_a_layer_that_nobody_has_changed(family, chan
     with torch.no_grad():
         close(run(model, inputs), expected, 1e-5)
     assert len(passes) == (0 if change else 3 * model.config.num_hidden_layers)
+
+
+@needs_kernel
+def test_a_stock_model_with_our_attention_takes_the_kernel_by_name():
+    model, inputs = tiny.source("roberta"), tiny.batch([40, 20])
+    expected = run(model, inputs)
+    model.set_attn_implementation("cpu")
+    for layer in model.encoder.layer:
+        sparse = SparseSelfAttention(model.config, window=100, global_projections=False).eval()
+        sparse.load_state_dict(layer.attention.self.state_dict())
+        layer.attention.self = sparse
+    with recording_backends(model) as names:
+        output = model(inputs["input_ids"], (inputs["attention_mask"] - 1)[:, None, None])[0]
+    close(output[inputs["attention_mask"] > 0], expected)
+    assert names == {"cpu"}
 
 
 @needs_kernel
