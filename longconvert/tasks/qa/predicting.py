@@ -9,11 +9,13 @@ from typing import Any
 from transformers import PreTrainedModel
 
 from ...data.documents import Document
+from ...modeling.answering.finder import saved_facts
 from ...modeling.windowing.tokens import TooLongError
 from ..answers.benchmarks import QuestionDocument, question_documents, read_question_files, require_distinct_ids
 from ..answers.outcomes import RANKED_SPANS
 from ..answers.records import COLUMNS, answer_record
 from ..answers.submissions import check_submission, write_submission
+from ..answers.thresholds import min_score_of
 from ..core.predicting import Predictor, Record, require_questions
 from ..core.reader import source_keywords
 from ..core.task import Task, Windowing
@@ -109,7 +111,11 @@ class QAPredictor(Predictor):
     def settings(self) -> dict[str, Any]:
         names = self.task.question_names
         questions = [f"{names[text]}: {text}" if text in names else text for text in self.task.questions]
-        return super().settings() | {"questions": questions}
+        settings = super().settings() | {"questions": questions}
+        config = self.task.checkpoint.config
+        if saved_facts(config).get("answers") == "all":
+            settings["min_score"] = min_score_of(config, self.task.options.min_score)
+        return settings
 
     def write_predictions(self, records: Iterable[Record]) -> None:
         write_submission(self.task.options.predictions, records, self.layouts)
