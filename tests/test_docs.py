@@ -28,7 +28,9 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("page", ["tutorial", "recipe", "question-answering", "tasks", "training", "predicting"])
+@pytest.mark.parametrize(
+    "page", ["tutorial", "checklists", "recipe", "question-answering", "tasks", "training", "predicting"]
+)
 def test_a_page_runs_as_written(page, tmp_path, cli, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, commands = (ROOT / f"docs/{page}.md").read_text(encoding="utf-8"), 0

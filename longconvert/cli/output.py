@@ -75,7 +75,7 @@ def converted(report: Report) -> Iterator[str]:
     yield "  " + ", ".join(f"{name} {settings[name]}" for name in shown)
     trusted = report.get("trusted_positions")
     if trusted:
-        yield f"  The source's first {trusted} positions measured sound; long inputs repeat {settings['cycle_rows']}."
+        yield f"  The source's first {trusted} positions are sound; long inputs repeat {settings['cycle_rows']}."
     yield from checks(report)
     yield "Next:"
     yield f"  {command('verify', output)}"

@@ -9,6 +9,7 @@ from ..modeling.arguments import PORTED_NAMES
 from ..modeling.settings import Settings
 from .caveats import why_training_is_needed
 from .defaults import head_of
+from .probing import TRAINED_LENGTH
 from .settings import previous_settings, source_length_of
 
 
@@ -21,6 +22,7 @@ def long_config(
     # `output_attentions` would cost every long input its tokens x tokens maps. A call can still ask for them.
     for name in ("model_type", "_name_or_path", "transformers_weights", "output_attentions", *PORTED_NAMES):
         values.pop(name, None)
+    values.pop(TRAINED_LENGTH, None)
 
     decoding = values.pop("longconvert_decoding", {})  # What training recorded in an unconverted model.
     saved = values.get("longconvert", decoding) | settings.to_dict()

@@ -22,6 +22,8 @@ BATCH_SIZE = 32
 BLIND_DRIFT = 0.9  # From this drift on, the model no longer reads the sentence.
 FEWEST_POSITIONS = 128  # A model that drifts sooner, as an untrained one does, cannot be measured.
 PRECISION = 32  # The result is rounded down to a multiple of this.
+# `train` writes this into the config of an unconverted model that it gave shorter inputs than it can take.
+TRAINED_LENGTH = "longconvert_trained_length"
 
 
 def can_be_probed(config: PreTrainedConfig, tokenizer: PreTrainedTokenizerBase | None) -> bool:
@@ -80,7 +82,10 @@ def _hidden_states(model: PreTrainedModel, inputs: dict[str, Tensor], position_i
 def count_trained_positions(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig
 ) -> int | None:
-    """How many of an unconverted model's first positions work; None if that cannot be measured."""
+    """How many of an unconverted model's first positions work; None if that cannot be measured.
+
+    A short run spoils the positions that it did not reach too little to measure, so its length counts where known.
+    """
     family = family_of(config.model_type)
     positions = torch.arange(family.length_of(config)) + family.table_offset(config)
     was_training = model.training
@@ -94,4 +99,7 @@ def count_trained_positions(
         if not value < BLIND_DRIFT:  # Also true of NaN.
             count = (end - STEP) // PRECISION * PRECISION
             break
+    trained_length = getattr(config, TRAINED_LENGTH, None) or 0
+    if trained_length >= FEWEST_POSITIONS:
+        count = min(count, trained_length)
     return count if count >= FEWEST_POSITIONS else None

@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from accelerate.utils import patch_environment, wait_for_everyone
-from transformers import Trainer, TrainingArguments, set_seed
+from transformers import PreTrainedConfig, Trainer, TrainingArguments, set_seed
 
 from ..backends.registry import backend_label, recording_backends, set_backend
-from ..checkpoints.checkpoint import Checkpoint
+from ..checkpoints.checkpoint import Checkpoint, usable_length
 from ..common.folders import PathLike
 from ..common.reports import Report
+from ..conversion.probing import TRAINED_LENGTH
 from ..data.records import Source
+from ..families.table import is_converted
 from ..hub.cards import write_training_card
 from ..tasks.core.caching import dataset_digest
 from ..tasks.core.lengths import document_lengths
@@ -68,6 +70,7 @@ def train(
     arguments = plan.arguments(evaluates=data.held_out is not None)
     set_seed(arguments.seed)
     prepared = plan.recipe.prepare(data.training, data.held_out, arguments)
+    _record_length(plan, transformer_in(prepared.model).config)
     record = RunRecord.of(plan.keywords, _settings(plan, prepared, arguments))
 
     environment = {"hf_token": plan.token} if plan.token else {}
@@ -87,6 +90,13 @@ def train(
         report.push = plan.upload.send(plan.folder.path)
     wait_for_everyone()
     return report
+
+
+def _record_length(plan: Plan, config: PreTrainedConfig) -> None:
+    """Tell a later conversion which positions an unconverted model was tuned on, if those are not all."""
+    vars(config).pop(TRAINED_LENGTH, None)
+    if not is_converted(config.model_type) and plan.task.max_length < usable_length(config):
+        setattr(config, TRAINED_LENGTH, plan.task.max_length)
 
 
 def _settings(plan: Plan, prepared: Prepared, arguments: TrainingArguments) -> dict[str, Any]:

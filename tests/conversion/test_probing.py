@@ -30,6 +30,16 @@ def test_the_repeated_range_keeps_to_the_sound_positions(sound, cycle, window, t
     assert (saved["cycle_rows"], saved["window"], source.training) == (cycle, 64, True)
 
 
+def test_only_the_positions_that_a_run_tuned_are_repeated(tmp_path):
+    source = tiny.save(worn(512, "QuestionAnswering"), tmp_path / "source")
+    for length, cycle in ((256, [42, 255]), (160, [26, 159]), (None, [64, 383])):
+        tuned = tmp_path / f"tuned-{length}"
+        longconvert.train_qa(source, tuned, tiny.qa_rows(2), max_length=length, max_steps=1, learning_rate=1e-9)
+        report = longconvert.convert(tuned, tmp_path / f"long-{length}", max_length=600)
+        assert report.settings["cycle_rows"] == cycle and report.settings["skip_late_rows"]
+        source = tuned
+
+
 @pytest.mark.parametrize(("settings", "window"), [({}, 256), ({"window": 512}, 512), ({"attention": "bigbird"}, 512)])
 def test_a_head_that_reads_a_question_has_a_narrower_window(settings, window):
     model = longconvert.convert_model(worn(512, "QuestionAnswering"), tiny.tokenizer(), max_length=1024, **settings)

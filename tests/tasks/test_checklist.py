@@ -150,6 +150,14 @@ def test_further_training_keeps_the_head_unless_the_questions_or_the_task_change
     assert longconvert.predict(tmp_path / "tagger", contract[0]).task == "tag"
 
 
+def test_it_exports_as_it_is_and_is_not_distilled(trained, contract, tmp_path):
+    assert longconvert.export(trained / "tuned", tmp_path / "onnx", to="onnx").checks
+    config = json.loads((tmp_path / "onnx/config.json").read_text())
+    assert config["id2label"]["4"] == "Date (start)"
+    with pytest.raises(ValueError, match="is a checklist model"):
+        longconvert.train_distill(trained / "tuned", tmp_path / "distilled", examples.texts())
+
+
 def test_data_that_is_no_checklist_is_refused(trained, tmp_path):
     rows = examples.checklists(4)
     refused = {

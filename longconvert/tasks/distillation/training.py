@@ -10,6 +10,7 @@ from ...checkpoints.checkpoint import Checkpoint, choose_device, usable_length, 
 from ...conversion.defaults import NO_HEAD, Head, head_of
 from ...families.family import Kind
 from ...families.table import family_of
+from ..checklist.questions import saved_questions
 from ..core.reader import Examples
 from ..core.recipe import Prepared, Recipe
 from ..labels.collator import Collator
@@ -33,6 +34,8 @@ class DistillRecipe(Recipe):
         settings = student.config.longconvert
         if family_of(student.config.model_type).kind is not Kind.ENCODER or settings.get("causal"):
             raise ValueError(f"Distillation is for encoders that are not causal, and {student.name} is not one.")
+        if saved_questions(student.config):
+            raise ValueError(f"{student.name} is a checklist model; `train checklist` teaches it its long positions.")
         self._check_source()
         is_linear = settings["attention"] == "linear"
         # Checkpointing would run the layers again once the hooks that feed them are gone.
