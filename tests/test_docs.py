@@ -37,6 +37,7 @@ def test_a_page_runs_as_written(page, tmp_path, cli, monkeypatch):
     for name, (family, head, config) in MODELS.items():
         if name in text:
             tiny.save(tiny.source(family, head, **config), name)
+    text = text.replace("--max-steps 100", "--max-steps 2")
     shutil.copytree(ROOT / "docs/examples", "docs/examples")
     for language, block in re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL):
         if language == "python":

@@ -151,9 +151,9 @@ def test_further_training_keeps_the_head_unless_the_questions_or_the_task_change
 
 
 def test_it_exports_as_it_is_and_is_not_distilled(trained, contract, tmp_path):
-    assert longconvert.export(trained / "tuned", tmp_path / "onnx", to="onnx").checks
-    config = json.loads((tmp_path / "onnx/config.json").read_text())
-    assert config["id2label"]["4"] == "Date (start)"
+    longconvert.export(trained / "tuned", tmp_path / "stock", to="transformers")
+    (record,) = longconvert.predict(tmp_path / "stock", contract[0], questions=["Date"]).records
+    assert [record["answer"]] == contract[1][1]["answers"]["text"]
     with pytest.raises(ValueError, match="is a checklist model"):
         longconvert.train_distill(trained / "tuned", tmp_path / "distilled", examples.texts())
 
