@@ -43,7 +43,7 @@ SENTENCE_TRANSFORMERS = (
 PAPERWORK = ("README.md", "LICENSE*", "NOTICE*")
 NEEDED_TO_RUN = (*CONFIGS, *WEIGHTS, *ONNX_GRAPHS, *TOKENIZER, *SENTENCE_TRANSFORMERS)
 
-RELATIVE_IMPORT = re.compile(r"^\s*from\s+\.(\w+)\s+import", re.MULTILINE)
+RELATIVE_IMPORT = re.compile(r"^[ \t]*from\s+\.(\w+)\s+import", re.MULTILINE)
 
 
 def matches(name: str, patterns: tuple[str, ...]) -> bool:
