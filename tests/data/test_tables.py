@@ -143,7 +143,8 @@ def test_quotes_in_a_plain_tsv_and_lists_as_numpy_prints_them(tmp_path):
         'c?\ta 5" nail\tnail',
     ]
     (tmp_path / "data").write_text("\n".join(rows))
-    assert [item["answers"] for item in read_qa(tmp_path / "data")] == [["hill"], ["hill", "river"], ["nail"]]
+    data = read_qa(tmp_path / "data", answers="any")
+    assert [item["answers"] for item in data] == [["hill"], ["hill", "river"], ["nail"]]
 
 
 def test_a_row_without_its_empty_last_cell(tmp_path):
