@@ -219,7 +219,7 @@ def test_inference_fuses_the_end_of_a_layer_that_nobody_has_changed(family, chan
 
 @needs_kernel
 def test_a_stock_model_with_our_attention_takes_the_kernel_by_name():
-    model, inputs = tiny.source("roberta"), tiny.batch([40, 20])
+    model, inputs = tiny.source("roberta"), tiny.batch([30, 20])
     expected = run(model, inputs)
     model.set_attn_implementation("cpu")
     for layer in model.encoder.layer:
