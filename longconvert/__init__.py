@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from .verification.checks import VerificationError as VerificationError
     from .verification.verify import verify as verify
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _MODULES = {
     "convert": "commands.convert",

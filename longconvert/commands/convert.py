@@ -64,7 +64,7 @@ def convert(
         revision: The source's revision on the Hub.
         token: A Hub token, for private models.
         dtype: The type of the saved weights. By default the source's.
-        overwrite: Replace a folder that holds anything.
+        overwrite: Replace an earlier output: a folder with a model that longconvert wrote, and nothing else.
         trust_remote_code: Let the source's own code run, for its tokenizer and for the check.
         **settings: `max_length`, `attention`, `window` and the others in docs/converting.md.
     """

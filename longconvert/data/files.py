@@ -24,6 +24,8 @@ JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 TABLE_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".parquet", *WORKBOOK_SUFFIXES)
 PARQUET, PDF, ZIP, OLD_OFFICE = b"PAR1", b"%PDF", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+COMMON_ENCODINGS = chardet.EncodingEra.MODERN_WEB
+THAI_ENCODINGS = ("cp874", "tis-620")  # Nearly any byte is a letter there, so they would claim "5 µg" too.
 DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open, b"\xfd7z": lzma.open}
 
 
@@ -83,7 +85,7 @@ def decoded(file: IO[bytes], name: PathLike, options: ReadOptions, newline: str 
     encoding = options.encoding
     if encoding is None:
         sample = file.read(chardet.DEFAULT_MAX_BYTES + 1)
-        encoding = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"]
+        encoding = chardet.detect(sample, encoding_era=COMMON_ENCODINGS, exclude_encodings=THAI_ENCODINGS)["encoding"]
     if encoding == "ascii":  # Only the file's start was seen.
         encoding = "utf-8"
     if encoding is None:

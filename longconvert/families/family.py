@@ -199,8 +199,10 @@ class Family:
         return dict(tensors)
 
     def separator_id(self, config: "PreTrainedConfig", tokenizer: "PreTrainedTokenizerBase | None") -> int | None:
-        """The token that ends the first segment of a pair."""
-        return getattr(tokenizer, "sep_token_id", None)
+        """The token that ends the first segment of a pair. RoBERTa's kin also name it in their config."""
+        if tokenizer is not None or self.kind is not Kind.ENCODER or hasattr(config, "longconvert"):
+            return getattr(tokenizer, "sep_token_id", None)
+        return getattr(config, "sep_token_id", None) or getattr(config, "eos_token_id", None)
 
     def caveats(self, config: "PreTrainedConfig", tensor_names: Collection[str]) -> list[str]:
         """What the user has to know about converting this source."""

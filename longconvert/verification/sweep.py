@@ -10,6 +10,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from ..common.reports import Report
 from ..conversion.defaults import head_of
 from ..conversion.probing import BLIND_DRIFT, PASSAGE, QUESTION, STEP, can_be_probed, drift
+from ..modeling.attention.layout import Layout
 from .probes import for_head, largest_difference, outputs_of
 
 MOST_PLACES = 200
@@ -33,8 +34,9 @@ def sweep(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase | None) -> 
     """None for a model without position embeddings or a tokenizer, or too short for the sentence."""
     if not can_be_probed(model.config, tokenizer):
         return None
-    length = model.current_settings().max_length
-    positions = model.base_model.default_position_ids(torch.ones(1, length, dtype=torch.bool), None)[0]
+    settings = model.current_settings()
+    length = settings.max_length
+    positions = model.base_model.default_position_ids(Layout(torch.zeros(1, length), settings), None)[0]
     step = max(STEP, length // MOST_PLACES)
     drifts = drift(model, tokenizer, positions, head_of(model.config).takes_question, step)
     if not drifts:

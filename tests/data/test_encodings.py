@@ -10,6 +10,8 @@ OLDER = [
     ("It costs £5 or €6 \u2013 “cheap”, isn\u2019t it…", "cp1252"),
     ("The café is in Zürich.", "cp1252"),
     ("Take 5 µg daily.", "cp1252"),
+    ("5 µg", "cp1252"),
+    ("5 µg/ml", "cp1252"),
     ("Acme® tools", "cp1252"),
     ("± 3 mm", "cp1252"),
     ("Příliš žluťoučký kůň úpěl ďábelské ódy.", "cp1250"),

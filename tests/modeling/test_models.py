@@ -13,6 +13,8 @@ from test_attention import PATTERNS
 from tiny import close, run
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import longconvert
+
 
 @given(
     lengths=st.lists(st.integers(33, 150), min_size=1, max_size=3),
@@ -167,6 +169,13 @@ def test_an_empty_global_mask_reaches_the_layers_under_every_head(family, head):
     empty = torch.zeros(*[1] * (head == "MultipleChoice"), 1, 55, dtype=torch.long)
     model = tiny.convert(tiny.source(family, head))
     assert global_columns(model, [0, 7, 8, 2, *TEXT, 2], global_attention_mask=empty) == []
+
+
+@pytest.mark.parametrize("family", ["roberta", "mpnet"])
+def test_without_a_tokenizer_the_separator_comes_from_the_config(family):
+    source = tiny.source(family, "QuestionAnswering")
+    model = longconvert.convert_model(source, max_length=200, window=16)
+    close(run(model, tiny.batch([150])), run(tiny.convert(source), tiny.batch([150])))
 
 
 def test_without_a_separator_a_qa_head_uses_the_ends():

@@ -39,7 +39,7 @@ MODELS = {
     "distilbert/distilgpt2": ("gpt2", "CausalLM", {}),
 }
 # Examples with placeholders, and those that take long and have tests of their own.
-NOT_RUN = re.compile(r"^pip |SOURCE|longconvert verify|--to onnx")
+NOT_RUN = re.compile(r"^pip |SOURCE|longconvert verify|qa-onnx")
 # The tiny tokenizer cuts these texts into many more tokens than a real one does.
 SHORTER = {'hills. " * 300': 'hills. " * 100'}
 OUTPUT = re.compile(r"(?:convert \S+|train \S+ \S+|--output|--report|--predictions) (?!-)(\S+)")
@@ -57,7 +57,7 @@ def remove_earlier_outputs(command):
         Path(name).unlink(missing_ok=True)
 
 
-def test_the_examples_of_the_released_docs_run(tmp_path, cli, monkeypatch, hub):
+def test_the_examples_of_the_released_docs_run(tmp_path, cli, monkeypatch, hub, lenient_export):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
@@ -76,7 +76,8 @@ def test_the_examples_of_the_released_docs_run(tmp_path, cli, monkeypatch, hub):
             if language == "python":
                 for old, new in SHORTER.items():
                     block = block.replace(old, new)
-                exec(block, variables)
+                if not NOT_RUN.search(block):
+                    exec(block, variables)
                 continue
             for line in block.replace("\\\n", "").splitlines():
                 words = shlex.split(line, comments=True)
