@@ -229,10 +229,20 @@ def decode(text, question, inside, starts=(), ends=(), min_score=0.5):
 def test_starts_and_ends_part_neighbours_and_no_span_cuts_a_word_or_comes_twice():
     spans = decode("the copper castle silver meadow of", PHRASE, {1: 4, 2: 4, 3: 3, 4: 3}, [1, 3], [2, 4])
     assert [(span.answer, span.start) for span in spans] == [("copper castle", 4), ("silver meadow", 18)]
-    assert spans[0].score == pytest.approx(1 / (1 + np.exp(-4)))
+    assert spans[0].score == pytest.approx(0.98, abs=0.001)
     assert [span.answer for span in decode("the acme of", PHRASE, {2: 3, 3: 3}, [2], [3])] == ["acme"]
     assert [span.start for span in decode("winter of winter", PHRASE, {0: 1, 2: 2}, [0, 2], [0, 2])] == [10]
     assert decode("winter of winter", PHRASE, {}) == decode("", PHRASE, {}) == []
+
+
+def test_a_heading_and_a_weaker_rival_score_less_than_their_logits_say():
+    text = "Copper.\n\nThe hill of the stone is in winter. The river is the cloud of a market."
+    inside = dict.fromkeys(range(2, 11), 9)
+    spans = decode(text, CLAUSE, {0: 9, 1: 9}, [0], [1]) + decode(text, CLAUSE, inside, [2], [10])
+    assert [round(span.score, 2) for span in spans] == [0.5, 1]
+    rival = dict.fromkeys(range(11, 20), 0)
+    assert decode(text, CLAUSE, rival, [11], [19])[0].score == pytest.approx(0.5, abs=0.01)
+    assert decode(text, CLAUSE, inside | rival, [2, 11], [10, 19])[1].score == pytest.approx(0.35, abs=0.01)
 
 
 def test_every_span_above_the_threshold_is_given_however_many():

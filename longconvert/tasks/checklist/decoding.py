@@ -17,9 +17,13 @@ REACH = 300  # The most tokens that a span grows to either side, unless the ques
 # A token draws a span on if it is at least this share as likely as the span's likeliest, and otherwise holds it back.
 LIKELY_SHARE = 0.3
 INSIDE_WEIGHT = 4.0  # How much that counts beside the start and the end, over an answer of the usual length.
-SENTENCE_BONUS = 3.0  # Added to a start or an end at the edge of a sentence, and taken from any other.
-COMPETITION = 0.5  # A span's probability is multiplied by this power of its ratio to the document's best.
-WITHIN_WORD = -30.0  # The logit of a start or an end there.
+# Added to the logit of a start or an end, where answers are sentences.
+AT_SENTENCE_EDGE = 3.5
+WITHIN_SENTENCE = -5.0
+WITHIN_WORD = -30.0  # The logit of any start or end there.
+BOUNDARY_POWER = 0.15  # Of the probabilities of a span's start and end, in its score.
+FRAGMENT_SHARE = 0.5  # A sentence shorter than this share of the usual answer, as a heading is, loses in proportion.
+COMPETITION = 0.5  # A span's score is multiplied by this power of its ratio to the document's best.
 
 
 class SpanDecoder:
@@ -43,7 +47,7 @@ class SpanDecoder:
                 break
             start, end = self.tokens.span_of(first, last)
             text = self.tokens.text[start:end]
-            score = float(np.exp(_log_sigmoid(logits[INSIDE, first : last + 1].mean())))
+            score = _score(question, logits[:, first : last + 1])
             if text.strip() and (text not in by_text or score > by_text[text].score):
                 by_text[text] = AnswerSpan(text, score, start, end)
         ranked = sorted(by_text.values(), key=lambda span: -span.score)
@@ -82,11 +86,20 @@ class SpanDecoder:
         inside, starts, ends = logits[INSIDE], logits[START], logits[END]
         if question.whole_sentences:
             inside = sentence_means(inside, self.sentence_edges)
-            bonus = np.full(len(inside) + 1, -SENTENCE_BONUS)
-            bonus[self.sentence_edges] = SENTENCE_BONUS
+            bonus = np.full(len(inside) + 1, WITHIN_SENTENCE)
+            bonus[self.sentence_edges] = AT_SENTENCE_EDGE
             starts = starts + bonus[:-1]
             ends = ends + bonus[1:]
         return inside, np.where(self.starts_word, starts, WITHIN_WORD), np.where(self.ends_word, ends, WITHIN_WORD)
+
+
+def _score(question: Question, logits: np.ndarray) -> float:
+    """How likely a span is to be an answer, from the (3, tokens) logits of its tokens."""
+    log_boundaries = _log_sigmoid(logits[START, 0]) + _log_sigmoid(logits[END, -1])
+    score = math.exp(_log_sigmoid(logits[INSIDE].mean()) + BOUNDARY_POWER * log_boundaries)
+    if question.whole_sentences:
+        score *= min(1, logits.shape[1] / (FRAGMENT_SHARE * question.answer_tokens))
+    return score
 
 
 def _log_sigmoid(logits: np.ndarray) -> np.ndarray:
