@@ -14,7 +14,7 @@ from seqeval import metrics as reference
 
 import longconvert
 from longconvert.modeling.windowing.windows import Windower
-from longconvert.tasks.tagging.words import words_of
+from longconvert.tasks.labels.words import words_of
 
 TAGS = ["O", "B-PLACE", "I-PLACE", "B-TIME", "I-TIME"]
 

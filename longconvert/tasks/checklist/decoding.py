@@ -8,7 +8,7 @@ import numpy as np
 from ...modeling.answering.decoding import AnswerSpan
 from ...modeling.windowing.tokens import Tokens
 from ..answers.outcomes import RANKED_SPANS
-from ..tagging.words import words_of
+from ..labels.words import words_of
 from .questions import END, INSIDE, START, Question
 from .sentences import sentence_edges, sentence_means
 

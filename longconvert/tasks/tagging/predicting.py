@@ -12,9 +12,10 @@ from ...modeling.windowing.tokens import Tokens
 from ...modeling.windowing.windows import columns_of
 from ..core.predicting import Record
 from ..labels.heads import HeadPredictor, WindowLogits, labels_of, window_logits
+from ..labels.words import words_of
 from ..passages.windows import best_placed
 from .schemes import entities_of, with_prefix
-from .words import breaks_in, words_of
+from .words import breaks_in
 
 
 class TagPredictor(HeadPredictor):

@@ -19,11 +19,12 @@ from ..core.scoring import scorer_of
 from ..labels.collator import Collator
 from ..labels.heads import labels_of
 from ..labels.training import LabellingTrainer, load_with_labels, logits_by_example, numbers_in, window_features
+from ..labels.words import words_of
 from .predicting import decode_entities
 from .reading import TaggedData
 from .schemes import with_prefix
 from .scoring import entity_types, outcome_of
-from .words import word_labels, words_of
+from .words import word_labels
 
 
 class TagRecipe(Recipe):
