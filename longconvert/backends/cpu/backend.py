@@ -12,7 +12,7 @@ from ...modeling.attention.packing import PackedLayout
 from ...modeling.attention.patterns import layer_patterns
 from ...modeling.attention.plan import global_tiles
 from ...modeling.attention.projections import KEY, QUERY, Projections
-from ..dropout import dropout
+from ..dropout import DrawingKernel, draws_places, dropout
 from ..products import is_plain, linear
 from ..sdpa import without_cloned_layers
 from . import library
@@ -75,6 +75,9 @@ def _attend_globally(inputs: AttentionInputs, int8_layers: Sequence[nn.Module]) 
         layouts = [sub_batch.layout for sub_batch in inputs.layout.sub_batches]
         batches = list(zip(layouts, projections.split(inputs.layout), strict=True))
 
+    kernel = inputs.kernel
+    if draws_places(projections.hidden, kernel.dropout):
+        kernel = DrawingKernel(**vars(kernel))
     outputs = []
     for layout, share in batches:
         share = without_cloned_layers(replace(inputs, layout=layout, projections=share)).projections
@@ -84,10 +87,10 @@ def _attend_globally(inputs: AttentionInputs, int8_layers: Sequence[nn.Module]) 
             share = replace(share, global_layers=(share.global_layers[QUERY], *int8_layers))
         counts = has_own_query(layout, projected).sum(1, keepdim=True)
         sees_all = layout.has_long and not layout.padded and not layout.settings.causal
-        if sees_all and share.can_fold(layout, tiles, inputs.kernel):
-            output = _attend_folded(share.global_queries(layout, tiles.queries), share, inputs.kernel)
+        if sees_all and share.can_fold(layout, tiles, kernel):
+            output = _attend_folded(share.global_queries(layout, tiles.queries), share, kernel)
         else:
-            output = share.attend_globally(layout, tiles, inputs.kernel)
+            output = share.attend_globally(layout, tiles, kernel)
         outputs.append(output.transpose(1, 2)[torch.arange(output.shape[2], device="cpu") < counts])
     return torch.cat(outputs)
 
