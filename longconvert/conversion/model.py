@@ -73,7 +73,7 @@ def convert_model(
     return converted.train(model.training)
 
 
-def _check_model(model: Any) -> None:
+def _check_model(model: object) -> None:
     if isinstance(model, torch.nn.Module) and any(".base_layer." in name for name in model.state_dict()):
         raise ValueError(
             "This model has a PEFT adapter; merge the adapter first, with model.merge_and_unload(). Or convert the "

@@ -97,6 +97,7 @@ def _copy_in(model: PreTrainedModel, precision: str) -> tuple[PreTrainedModel, f
         attend_in_integers(result)
         fuse_steps(result)
         make_rounding_independent(result)
+        result.register_forward_pre_hook(_with_detached_embeddings, with_kwargs=True)
     else:
         _to_bfloat16(result)
     return result, relative_error(read_probe(result, seed=1), expected)
@@ -118,16 +119,22 @@ def _to_bfloat16(model: PreTrainedModel) -> None:
     model.register_forward_hook(_with_float32_outputs)
 
 
-def _with_bfloat16_embeddings(_: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+def _with_detached_embeddings(_: nn.Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
+    """int8 has no gradient, and an input that asks for one would take other steps, which round otherwise."""
+    embeddings = {name: value for name, value in kwargs.items() if name.endswith("embeds")}
+    return args, kwargs | tree_map_only(Tensor, Tensor.detach, embeddings)
+
+
+def _with_bfloat16_embeddings(_: nn.Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
     embeddings = {name: value for name, value in kwargs.items() if name.endswith("embeds")}
     return args, kwargs | tree_map_only(Tensor, Tensor.bfloat16, embeddings)
 
 
-def _with_float32_outputs(_: nn.Module, args: Any, output: Any) -> Any:
+def _with_float32_outputs(_: nn.Module, args: tuple, output: object) -> object:
     return tree_map_only(Tensor, lambda tensor: tensor.float() if tensor.is_floating_point() else tensor, output)
 
 
-def _refuse_training(model: nn.Module, _: Any) -> None:
+def _refuse_training(model: nn.Module, _: tuple) -> None:
     if torch.is_grad_enabled() and any(parameter.requires_grad for parameter in model.parameters()):
         raise ValueError("An optimized model cannot be trained. Train the original, and then call optimize again.")
 

@@ -219,7 +219,7 @@ def _each(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _check_declared(declared: Field[Any], value: Any) -> None:
+def _check_declared(declared: Field[Any], value: object) -> None:
     """Check a value against its field's choices, limits or type."""
     name = declared.name
     choices = declared.metadata.get("choices")
@@ -231,11 +231,11 @@ def _check_declared(declared: Field[Any], value: Any) -> None:
         raise ValueError(f"{name} must be true or false; got {value!r}.")
 
 
-def _check_factor(name: str, value: Any) -> None:
+def _check_factor(name: str, value: object) -> None:
     if not isinstance(value, int | float) or not 0 < value <= FACTOR_LIMIT:
         raise ValueError(f"{name} must be above 0, and {FACTOR_LIMIT} at most; got {value!r}.")
 
 
-def _check_integer(name: str, value: Any, low: int, high: int) -> None:
+def _check_integer(name: str, value: object, low: int, high: int) -> None:
     if type(value) is not int or not low <= value <= high:
         raise ValueError(f"{name} must be a whole number from {low} to {high}; got {value!r}.")

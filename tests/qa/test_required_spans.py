@@ -228,6 +228,10 @@ def test_only_a_line_end_ends_a_question(inside, qa_model, tmp_path):
     )
 
 
+def test_a_csv_file_without_a_header_has_a_question_on_each_line(qa_model, tmp_path):
+    assert asked(qa_model, tmp_path / "q.csv", "Which law, if any?\nWhen?\n") == (["Which law, if any?", "When?"], {})
+
+
 def test_a_table_gives_questions_their_names(qa_model, tmp_path):
     table = "\ufeffName;Question\r\nLaw;Which law, if any?\r\n;When?\r\n"
     assert asked(qa_model, tmp_path / "q.csv", table) == (

@@ -44,7 +44,7 @@ class BartStyleCrossAttention(LongCrossAttention):
 class AddedPositions(nn.Embedding):
     """A position table that the encoder reads itself, since the stock `forward` counts from the first column."""
 
-    def forward(self, tokens: Any, position_ids: Tensor | None = None) -> Tensor:
+    def forward(self, tokens: Tensor, position_ids: Tensor | None = None) -> Tensor:
         return self.weight.new_zeros(()) if position_ids is None else super().forward(position_ids)
 
 

@@ -3,14 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...checkpoints.checkpoint import Checkpoint, window_length
-from ...data.files import is_table
 from ...modeling.windowing.windows import Windower
 from .options import TaskOptions
-from .question_files import read_question_table, texts_from
+from .question_files import is_question_table, read_question_table, texts_from
 from .spec import TaskSpec
 
 if TYPE_CHECKING:
@@ -66,7 +64,8 @@ class Task:
     @cached_property
     def _question_table(self) -> dict[str, str]:
         file = getattr(self.options, "questions_file", None)
-        return read_question_table(file, self.options.encoding) if file and is_table(Path(file)) else {}
+        encoding = self.options.encoding
+        return read_question_table(file, encoding) if file and is_question_table(file, encoding) else {}
 
 
 def load_class(path: str) -> Any:
