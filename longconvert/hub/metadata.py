@@ -18,7 +18,8 @@ class _HubLoader(yaml.SafeLoader):
 
 
 def _boolean(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> bool | str:
-    return {"true": True, "false": False}.get(node.value.lower(), node.value)
+    text: str = node.value
+    return {"true": True, "false": False}.get(text.lower(), text)
 
 
 _HubLoader.add_constructor("tag:yaml.org,2002:bool", _boolean)

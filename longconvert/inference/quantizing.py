@@ -150,7 +150,7 @@ def fuse_steps(model: nn.Module) -> None:
     for layer in model.modules():
         end = layer_end(layer) if isinstance(layer, LongBertStyleLayer | LongDistilBertLayer) else None
         if end and all(isinstance(part, Int8Linear) for part in end.linear_layers):
-            layer.finish = partial(finish_layer, end)
+            layer.finish = partial(finish_layer, end)  # type: ignore[assignment]
 
 
 class BlockLinear(nn.Module):

@@ -241,4 +241,4 @@ def test_a_table_gives_questions_their_names(qa_model, tmp_path):
     with pytest.raises(ValueError, match="has the name 'Law' too"):
         asked(qa_model, tmp_path / "q.csv", "name,question\nLaw,Which?\nLaw,When?\n")
     with pytest.raises(ValueError, match="no `question` column"):
-        asked(qa_model, tmp_path / "q.csv", "Law,Which?\nDate,When?\n")
+        asked(qa_model, tmp_path / "q.csv", "Topic,Wording\nLaw,Which law?\n")

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from ...common.folders import PathLike
 from ...data.cells import as_text
-from ...data.fields import count_known
 from ...data.files import ReadOptions, is_table, read_text
 from ...data.records import Records
 
@@ -26,10 +25,10 @@ def texts_from(given: str | Sequence[str] | None, file: PathLike | None, encodin
 
 
 def is_question_table(file: PathLike, encoding: str | None) -> bool:
-    """A CSV file is one if it has a header. Without one, it holds a question on each line, as a text file does."""
-    if Path(file).suffix.lower() not in (".csv", ".tsv"):
-        return is_table(Path(file))
-    return count_known(re.split("[,;|\t\r\n]", read_text(file, encoding)), QUESTION) > 0
+    """A CSV file that opens with a question has no header, and so holds one on each line, as a text file does."""
+    if Path(file).suffix.lower() in (".csv", ".tsv"):
+        return not re.match(r"\s*[^\r\n]*\? *([\r\n]|$)", read_text(file, encoding))
+    return is_table(Path(file))
 
 
 def read_question_table(file: PathLike, encoding: str | None) -> dict[str, str]:
