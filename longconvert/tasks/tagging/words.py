@@ -1,4 +1,4 @@
-"""Words, which are what a tagger labels. Each is read at its first token."""
+"""What a tagger labels: words, each read at its first token, between the breaks that no entity crosses."""
 
 import re
 from collections.abc import Sequence
