@@ -240,5 +240,6 @@ def test_a_table_gives_questions_their_names(qa_model, tmp_path):
     )
     with pytest.raises(ValueError, match="has the name 'Law' too"):
         asked(qa_model, tmp_path / "q.csv", "name,question\nLaw,Which?\nLaw,When?\n")
-    with pytest.raises(ValueError, match="no `question` column"):
-        asked(qa_model, tmp_path / "q.csv", "Topic,Wording\nLaw,Which law?\n")
+    for table in ("Law,Which?\nDate,When?\n", "Topic,Wording\nLaw,Which law?\n"):
+        with pytest.raises(ValueError, match="no `question` column"):
+            asked(qa_model, tmp_path / "q.csv", table)

@@ -27,7 +27,9 @@ def texts_from(given: str | Sequence[str] | None, file: PathLike | None, encodin
 def is_question_table(file: PathLike, encoding: str | None) -> bool:
     """A CSV file that opens with a question has no header, and so holds one on each line, as a text file does."""
     if Path(file).suffix.lower() in (".csv", ".tsv"):
-        return not re.match(r"\s*[^\r\n]*\? *([\r\n]|$)", read_text(file, encoding))
+        first_line = read_text(file, encoding).strip().partition("\n")[0].rstrip()
+        has_columns = re.search("[,;\t](?! )", first_line)
+        return bool(has_columns) or not first_line.endswith("?")
     return is_table(Path(file))
 
 
