@@ -39,6 +39,7 @@ WITHOUT_PACKAGE = "import sys; sys.modules['longconvert'] = None\n"
 def pytest_collection_finish():
     # Or else every garbage collection walks through all the objects of torch and transformers.
     gc.freeze()
+    gc.set_threshold(100_000)
 
 
 def pytest_runtest_setup(item):

@@ -1,5 +1,6 @@
 """The examples in the last release's docs still run, with tiny models in the place of the Hub's."""
 
+import itertools
 import re
 import shlex
 import shutil
@@ -16,6 +17,11 @@ DOCS = (
     "recipe porting own-head"
 )
 PAGES = ["README.md", *(f"docs/{name}.md" for name in DOCS.split())]
+# Other tests run today's version of these pages, and no other page needs their outputs.
+RUN_TODAY = [
+    f"docs/{name}.md" for name in ("tutorial", "question-answering", "tasks", "training", "predicting", "recipe")
+]
+ROOT = Path(__file__).parents[2]
 POSITIONS = {"max_position_embeddings": 512}
 MODELS = {
     "FacebookAI/roberta-base": ("roberta", "MaskedLM", POSITIONS | {"num_hidden_layers": 4, "num_attention_heads": 8}),
@@ -49,6 +55,12 @@ def code_blocks(page):
     return re.findall(r"```(sh|python)\n(.*?)```", history.read(RELEASE, page).decode(), re.DOTALL)
 
 
+def is_tested_elsewhere(page):
+    """Whether today's page still has all the released one's examples."""
+    today = (ROOT / page).read_text(encoding="utf-8") if page in RUN_TODAY else ""
+    return all(block in today for _, block in code_blocks(page))
+
+
 def remove_earlier_outputs(command):
     """Several pages write to the same names."""
     for name in OUTPUT.findall(command.removeprefix("longconvert ")):
@@ -67,7 +79,7 @@ def test_the_examples_of_the_released_docs_run(tmp_path, cli, monkeypatch, hub, 
         tiny.save(tiny.source(family, head, **config), name)
 
     done = set()
-    for page in PAGES:
+    for page in itertools.filterfalse(is_tested_elsewhere, PAGES):
         variables = {"__name__": __name__}
         for language, block in code_blocks(page):
             if block.startswith("# hotpot.py"):
@@ -87,4 +99,4 @@ def test_the_examples_of_the_released_docs_run(tmp_path, cli, monkeypatch, hub, 
                     assert cli(*words[1:]).out, f"{page}: {command}"
                     done.add(command)
     sys.modules.pop("hotpot")
-    assert len(done) > 60
+    assert len(done) > 30
