@@ -6,6 +6,7 @@ All three are timed in processor seconds, on the same documents, with the models
 import argparse
 import time
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -25,7 +26,7 @@ def seconds(work: Callable[[], object]) -> float:
     return time.process_time() - began
 
 
-def predicting(name: str, documents: list[Document], **options: object) -> Callable[[], object]:
+def predicting(name: str, documents: list[Document], **options: Any) -> Callable[[], object]:
     """What `predict` does once it has read the documents."""
     checkpoint = Checkpoint(name)
     spec = task_of(checkpoint)

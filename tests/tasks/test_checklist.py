@@ -1,5 +1,6 @@
 """A checklist: learning it, decoding it, and every command that takes it."""
 
+import csv
 import itertools
 import json
 import shutil
@@ -133,6 +134,17 @@ def test_rows_in_any_order_are_scored_in_that_order_and_sampled_by_document(trai
     records = [json.loads(line) for line in (tmp_path / "each.jsonl").read_text().splitlines()]
     assert [record["id"] for record in records] == [row["id"] for row in rows]
     assert longconvert.evaluate_checklist(trained / "tuned", rows, max_examples=2).examples == 6
+
+
+def test_a_spreadsheet_has_a_row_for_each_span_and_a_blank_for_none(trained, tmp_path):
+    rows = [row for row in examples.checklists(7, seed=6) if row["id"][0] in "0136"]
+    del rows[1::3]
+    with (tmp_path / "labels.csv").open("w", newline="", encoding="utf-8-sig") as file:
+        cells = [(row["question"], row["context"], text) for row in rows for text in row["answers"]["text"] or [""]]
+        csv.writer(file).writerows([("Question", "Context", "Answer"), *cells])
+    from_table = longconvert.evaluate_checklist(trained / "tuned", tmp_path / "labels.csv")
+    assert from_table.by_question == longconvert.evaluate_checklist(trained / "tuned", rows).by_question
+    assert [(row["examples"], row["answerable"]) for row in from_table.by_question] == [(4, 4), (4, 1)]
 
 
 def test_further_training_keeps_the_head_unless_the_questions_or_the_task_change(trained, contract, tmp_path):

@@ -38,7 +38,7 @@ def labelled_documents(data: QAData, windower: Windower, questions: Sequence[str
     documents = []
     for document in asked_documents(data):
         tokens = windower.tokenize(document.text)
-        spans = set()
+        spans: set[GoldSpan] = set()
         asked = set()
         for example in document.examples.values():
             number = numbers[plain(example["question"])]

@@ -39,7 +39,7 @@ class ChecklistPredictor(HeadPredictor):
         return list(dict.fromkeys(numbers_of(wanted, self.questions, self.task.checkpoint.name)))
 
     def read(self, files: Sequence[str]) -> Iterator[Document]:
-        self.asked  # noqa: B018  It refuses a question that the model did not learn.
+        numbers_of(self.task.questions, self.questions, self.task.checkpoint.name)  # Refuses those that it lacks.
         return super().read(files)
 
     def predict(self, model: PreTrainedModel, documents: Sequence[Document]) -> Iterator[list[Record]]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from transformers import PreTrainedConfig
 
+from ...common.folders import PathLike
 from ...modeling.answering.finder import saved_facts
 from ..labels.heads import labels_of
 
@@ -42,7 +43,7 @@ def plain(text: str) -> str:
     return " ".join(text.split()).casefold()
 
 
-def numbers_of(wanted: Sequence[str], questions: Sequence[Question], model_name: str) -> list[int]:
+def numbers_of(wanted: Sequence[str], questions: Sequence[Question], model_name: PathLike) -> list[int]:
     """Where some questions, given by text or by name, stand among a model's. One that it lacks is refused."""
     numbers = {plain(question.title): number for number, question in enumerate(questions)}
     numbers |= {plain(question.text): number for number, question in enumerate(questions)}

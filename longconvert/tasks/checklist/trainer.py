@@ -33,7 +33,8 @@ class ChecklistTrainer(LabelMeanTrainer):
     def summed_loss(self, model: nn.Module, inputs: dict[str, Tensor]) -> tuple[Tensor, Any]:
         outputs = model(**{name: tensor for name, tensor in inputs.items() if name not in LOSS_INPUTS})
         logits = outputs["logits"].float()
-        loss = checklist_loss(logits, *(inputs[name].to(logits.device) for name in LOSS_INPUTS), self.questions)
+        labels, sentences, sentence_lengths = (inputs[name].to(logits.device) for name in LOSS_INPUTS)
+        loss = checklist_loss(logits, labels, sentences, sentence_lengths, self.questions)
         return loss * len(self.questions), outputs  # The mean over the labels is then a sum over the questions.
 
     def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
