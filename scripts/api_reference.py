@@ -19,8 +19,17 @@ print(report.architecture, report["settings"]["window"])
 ```
 
 These are all the public names. Each command is a call of the function of the same name, with dashes in flags for
-underscores in keywords. A function returns a report: a dict whose keys are also attributes, and which `--json` prints.
-A mistake raises `ValueError` or `OSError`. `scripts/api_reference.py` generates this page from the docstrings.
+underscores in keywords: `train qa` calls `train_qa`. A command's function returns a report: a dict whose keys are also
+attributes, and which `--json` prints. A mistake raises `ValueError` or `OSError`. `scripts/api_reference.py` generates
+this page from the docstrings.
+
+These keywords have flags of other names:
+
+| Keyword | Flag |
+|---|---|
+| `questions`, `statements`, `labels` | `--question`, `--statement`, `--label`, once for each |
+| `questions_file`, `statements_file` | `--questions`, `--statements` |
+| `allow_no_answer=False` | `--always-answer` |
 """
 
 

@@ -74,11 +74,12 @@ def benchmark(
         model: A checkpoint whose size and settings are measured, as the system `model`. By default RoBERTa's base size.
         lengths: The input lengths.
         modes: `forward`; `training`, a forward and a backward pass with dropout; `update`, that and AdamW's step.
-        systems: Of our patterns, for all of which `patterns` stands, and their peers: `stock-longformer`,
-            `stock-bigbird`, `dense`, `dense-flash` (on FlashAttention, without padding), `chunks` (the source over
-            overlapping chunks), `modernbert` and `floor` (the matrix products alone). `fp32` is our model without
-            `precision`, and a back end's name is our model on that back end. `padded-batch` is our model on four
-            sequences of the length and of 1/4, 1/8 and 1/16 of it, and `one-by-one` on the same four in turn.
+        systems: What to measure: `model`; one of our patterns, such as `longformer` or `bigbird`, or `patterns` for
+            all of them; and their peers, `stock-longformer`, `stock-bigbird`, `dense`, `dense-flash` (on
+            FlashAttention, without padding), `chunks` (the source over overlapping chunks), `modernbert` and `floor`
+            (the matrix products alone). `fp32` is our model without `precision`, and a back end's name is our model on
+            that back end. `padded-batch` is our model on four sequences of the length and of 1/4, 1/8 and 1/16 of it,
+            and `one-by-one` on the same four in turn.
         layers: By default the model's, or two.
         global_tokens: How many are global on inputs of over 512 tokens. BigBird has 128, as the stock class does.
         batch_size: The sequences in a step.

@@ -9,12 +9,16 @@ from typing import Any
 from ..modeling.settings import Settings
 
 HELP = {
-    "max_length": "The longest input, in tokens. By default 4096; at most 262144.",
+    "max_length": (
+        "The longest input, in tokens. By default 4096, or four times the source's limit if it has rotary positions; "
+        "at most 262144."
+    ),
     "attention": "The attention pattern: longformer (the default), bigbird, full or linear.",
     "window": (
         "How many neighbours a token attends to, both sides together. An even number, or one for each layer. By "
         "default 512; 256 for question answering and reranking, 128 for a DeBERTa classifier, 768 where a masked "
-        "language model's positions allow it, 1024 for BART and 2048 for GPT-2."
+        "language model's positions allow it, 1024 for BART, 2048 for GPT-2, and the source's limit if it has rotary "
+        "positions."
     ),
     "dilation": (
         "Attend to every d-th token, so that the window reaches d times as far. One number, one for each layer, or a "
@@ -48,9 +52,9 @@ HELP = {
     ),
     "global_sharpness": (
         "On long inputs, multiplies the queries of global tokens, so that their attention does not thin out over "
-        "thousands of tokens. One number, or one for each layer. By default 1.3 for an encoder with a QA or "
-        "multiple-choice head, rising to 3 over the later half of a reranker's layers, 2 for a DeBERTa classifier, and "
-        "otherwise 1."
+        "thousands of tokens. One number, or one for each layer. By default 1.3 for an encoder with a QA, "
+        "multiple-choice or regression head, rising to 3 over the later half of a reranker's layers, 2 for a DeBERTa "
+        "classifier, and otherwise 1."
     ),
     "global_projections": (
         "Give global tokens their own query, key and value weights, as Longformer does. On by default."
@@ -62,11 +66,13 @@ HELP = {
         "long input in overlapping spans. Nor does rotary, which a source with rotary positions always has."
     ),
     "cycle_rows": (
-        "The first and the last of the source's positions that cycle repeats, as in 64,383. By default by head."
+        "The first and the last of the source's positions that cycle repeats, as in 64,383. The default depends on "
+        "the head."
     ),
-    "cycle_fade": "Over how many positions each repeat blends into the next. By default by head.",
+    "cycle_fade": "Over how many positions each repeat blends into the next. The default depends on the head.",
     "cycle_contrast": (
-        "Multiplies the differences between neighbouring repeated positions; 1 keeps them. By default by head."
+        "Multiplies the differences between neighbouring repeated positions; 1 keeps them. The default depends on the "
+        "head."
     ),
     "skip_late_rows": (
         "On long inputs, skip the source's positions after the repeated range, which fine-tuning rarely trained. On by "

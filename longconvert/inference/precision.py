@@ -48,10 +48,7 @@ def optimize(model: PreTrainedModel, precision: str = "auto") -> PreTrainedModel
             and takes the fastest whose output is right.
 
     Floating-point outputs are float32 in every precision. The copy cannot be trained, and in bf16 or int8 it cannot be
-    saved.
-
-    Raises:
-        ValueError: If the model's output in the precision that you named is far from that in fp32.
+    saved. A precision that you name raises `ValueError` if the model's output in it is far from that in fp32.
     """
     check_precision(precision)
     present = getattr(model, "precision", "fp32")

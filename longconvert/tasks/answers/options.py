@@ -19,7 +19,7 @@ class AnswerOptions(SampleOptions, QuestionOptions):
     )
     answers: str | None = option(
         None,
-        "What it means where a question has several gold spans: any of them is right, or all are required. By "
+        "Where a question has several gold spans: any, if one of them is enough, or all, if each has to be found. By "
         "default as the data's layout says.",
         commands=WITH_DATA,
         choices=("any", "all"),

@@ -89,7 +89,8 @@ class ModelOptions(Options):
     revision: str | None = option(None, "The branch, tag or commit of a model on the Hub.")
     backend: str | None = option(
         None,
-        "What computes the attention: sdpa, cpu, triton or flex_attention. By default cpu on a CPU, and else sdpa.",
+        "What computes the attention: sdpa, cpu, triton or flex_attention. By default cpu on a CPU, if it was built "
+        "at install, and else sdpa.",
         choices=("sdpa", "cpu", "triton", "flex_attention"),
     )
 
