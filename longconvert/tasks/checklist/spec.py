@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from ...common.folders import PathLike
 from ...common.options import option
 from ..answers.options import AnswerOptions
+from ..core.options import WITH_DATA
 from ..core.spec import TaskSpec
 
 if TYPE_CHECKING:
@@ -17,6 +18,14 @@ PIECE_LENGTH = 128  # The tokens in one training input.
 @dataclass(frozen=True, kw_only=True)
 class ChecklistOptions(AnswerOptions):
     answers: str | None = option("all", "Every gold span is required.", commands=())
+    overlap: int | None = option(
+        None,
+        "How many tokens are shared by the windows in which a longer text is read. By default a third; at most 128.",
+        least=0,
+    )
+    max_examples: int | None = option(
+        None, "Evaluate on a random sample of this many documents, the same each time.", commands=WITH_DATA, least=1
+    )
     predictions: PathLike | None = option(
         None,
         "A JSON file to write the answers to, as the data set's official script reads them.",

@@ -138,7 +138,7 @@ class TrainOptions(ModelOptions):
 class EvaluateOptions(InferenceOptions):
     baseline: PathLike | None = option(
         None,
-        "Also score this unconverted model, in fp32, on truncated documents and on documents cut into chunks.",
+        "Also score this unconverted model, in fp32, on documents cut into chunks and, for most tasks, truncated.",
         metavar="SOURCE",
     )
     chunk_tokens: int | None = option(
