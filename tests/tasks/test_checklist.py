@@ -107,13 +107,16 @@ def test_the_saved_threshold_applies_until_it_is_overruled(trained, contract, tm
     assert all(record["found"] for record in longconvert.predict(strict, file, min_score=0.3).records)
 
 
-def test_the_card_has_scores_by_question_and_its_snippet_runs_alone(trained, contract, python):
+def test_the_card_has_scores_by_question_and_its_snippet_runs_alone(trained, python):
     card = (trained / "tuned/README.md").read_text()
     assert "| `Parties <b>` |" in card and "all weights but the embeddings" in card
     lines = tiny.snippet(trained / "tuned").replace("'tuned'", repr(str(trained / "tuned"))).splitlines()
-    text = "The hill of the stone winter 4 of the cloud. " + "The hill of the stone. " * 8
+    _, date, clause = examples.checklists(2, seed=7)[3:]
+    text = date["context"]
     code = "\n".join(f"text = {text!r}" if line.startswith("text =") else line for line in lines)
-    assert "Date ['winter 4']" in python(code).stdout
+    printed = python(code).stdout.splitlines()
+    assert printed[1].startswith("Date [") and repr(date["answers"]["text"][0]) in printed[1]
+    assert printed[2].startswith("what is owed? [") and repr(clause["answers"]["text"][0]) in printed[2]
 
 
 def test_the_baseline_is_the_source_over_chunks_with_an_interval_over_documents(trained, tmp_path):
