@@ -145,7 +145,7 @@ class EvaluateOptions(InferenceOptions):
         None, "The size of the baseline's chunks. By default a few sizes are tried, and the best counts.", least=8
     )
     split: str | None = option(
-        None, "The split of a dataset to score. By default the first there is of validation, dev and test."
+        None, "The split to score. By default validation, dev or test, or else what training held out of train."
     )
     include_trained: bool = option(
         False, "Also score the documents that the model was trained on, as --split train does."
