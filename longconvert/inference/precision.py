@@ -4,6 +4,8 @@ import copy
 import logging
 import math
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
@@ -94,7 +96,8 @@ def _copy_in(model: PreTrainedModel, precision: str) -> tuple[PreTrainedModel, f
         attend_in_integers(result)
         fuse_steps(result)
         make_rounding_independent(result)
-        result.register_forward_pre_hook(_with_detached_embeddings, with_kwargs=True)
+        # int8 has no gradient, and an input that asks for one would take other steps, which round otherwise.
+        result.register_forward_pre_hook(partial(_change_embeddings, Tensor.detach), with_kwargs=True)
     else:
         _to_bfloat16(result)
     return result, relative_error(read_probe(result, seed=1), expected)
@@ -112,19 +115,15 @@ def _to_bfloat16(model: PreTrainedModel) -> None:
         parameter.data = parameter.data.bfloat16()
     for attention in attention_modules(model):
         attention.sequences_apart = model.device.type == "cpu"
-    model.register_forward_pre_hook(_with_bfloat16_embeddings, with_kwargs=True)
+    model.register_forward_pre_hook(partial(_change_embeddings, Tensor.bfloat16), with_kwargs=True)
     model.register_forward_hook(_with_float32_outputs)
 
 
-def _with_detached_embeddings(_: nn.Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
-    """int8 has no gradient, and an input that asks for one would take other steps, which round otherwise."""
+def _change_embeddings(
+    change: Callable[[Tensor], Tensor], _: nn.Module, args: tuple, kwargs: dict[str, Any]
+) -> tuple[tuple, dict[str, Any]]:
     embeddings = {name: value for name, value in kwargs.items() if name.endswith("embeds")}
-    return args, kwargs | tree_map_only(Tensor, Tensor.detach, embeddings)
-
-
-def _with_bfloat16_embeddings(_: nn.Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
-    embeddings = {name: value for name, value in kwargs.items() if name.endswith("embeds")}
-    return args, kwargs | tree_map_only(Tensor, Tensor.bfloat16, embeddings)
+    return args, kwargs | tree_map_only(Tensor, change, embeddings)
 
 
 def _with_float32_outputs(_: nn.Module, args: tuple, output: object) -> object:

@@ -22,7 +22,6 @@ from ..tasks.core.predicting import Model, predictor_of, transformer_in, with_tr
 from ..tasks.core.reader import TaskData, reader_of
 from ..tasks.core.recipe import Prepared
 from ..tasks.core.scoring import scorer_of, timed_outcomes
-from ..tasks.core.task import Task
 from . import history
 from .data import TrainingData, read_training_data
 from .parameters import GlobalCopies, embed_added_tokens, train_only_new_positions, with_lora
@@ -236,7 +235,7 @@ def _final_metrics(plan: Plan, held_out: TaskData, trainer: Trainer, kept_step: 
     if not plan.task.spec.evaluate_help:
         return logged or {"loss": trainer.evaluate()["eval_loss"]}
     # `max_length` limits the run, and not the model.
-    task = Task(plan.task.spec, Checkpoint(plan.folder.path), replace(plan.task.options, max_length=None))
+    task = plan.task.at_full_length(Checkpoint(plan.folder.path))
     metrics = {"loss": logged["loss"]} if "loss" in logged else {}
     outcomes, _ = timed_outcomes(task, predictor_of(task).load(str(trainer.args.device)), held_out, "Evaluating")
     metrics |= scorer_of(task).metrics(outcomes)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...modeling.answering.decoding import AnswerSpan, Decoded
-from ..core.outcomes import Outcome, by_tokens, mean
+from ..core.outcomes import Outcome, by_tokens, mean, percent
 from .layouts.qasper import SPAN_SEPARATOR, UNANSWERABLE
 from .official_scores import score
 from .required_spans import (
@@ -19,7 +19,6 @@ from .required_spans import (
     multispanqa_counts,
     multispanqa_overlaps,
     normalized,
-    percent,
     precision_at_recall,
 )
 

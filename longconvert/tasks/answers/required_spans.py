@@ -77,10 +77,6 @@ def _longest_common(answer: str, text: str) -> int:
     return difflib.SequenceMatcher(None, answer, text).find_longest_match().size
 
 
-def percent(part: float, whole: float) -> float:
-    return float(100 * part / whole) if whole else 0.0
-
-
 def _precisions_and_recalls(curve: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """From a recall of 0 on. Each precision is raised to the best that a lower threshold has."""
     found, given, required = curve.T

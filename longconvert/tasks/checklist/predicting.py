@@ -70,9 +70,7 @@ class ChecklistPredictor(HeadPredictor):
 
     def settings(self) -> dict[str, Any]:
         min_score = min_score_of(self.task.checkpoint.config, self.task.options.min_score)
-        names = self.task.question_names
-        questions = [f"{names[text]}: {text}" if text in names else text for text in self.task.questions]
-        return super().settings() | {"min_score": min_score, "questions": questions}
+        return super().settings() | {"min_score": min_score, "questions": self.task.named_questions}
 
 
 def require_checklist(task: Task) -> list[Question]:

@@ -18,7 +18,7 @@ from ..answers.thresholds import best_threshold, decoding_facts
 from ..core.outcomes import Outcome
 from ..core.recipe import Prepared, Recipe
 from ..core.sampling import sample_indices
-from ..core.task import Task, Windowing
+from ..core.task import Windowing
 from ..labels.training import load_with_labels
 from .features import PieceCollator, describe_questions, labelled_documents, piece_features
 from .pieces import draw_pieces, even_pieces
@@ -154,5 +154,5 @@ class ChecklistRecipe(Recipe[QAData]):
     def _held_out_outcomes(self, model: PreTrainedModel) -> list[Outcome]:
         """The model will be used at its full length, whatever it was trained at."""
         assert self.held_out is not None
-        task = Task(self.task.spec, self.task.checkpoint, replace(self.task.options, max_length=None))
+        task = self.task.at_full_length(self.task.checkpoint)
         return list(ChecklistScorer(task).score(ChecklistPredictor(task, task.windowing), model.eval(), self.held_out))

@@ -29,6 +29,10 @@ def mean(outcomes: Sequence[Outcome]) -> float:
     return sum(outcome.total for outcome in outcomes) / weight if weight else 0.0
 
 
+def percent(part: float, whole: float) -> float:
+    return float(100 * part / whole) if whole else 0.0
+
+
 def by_tokens(outcomes: Sequence[Outcome]) -> dict[str, list[Outcome]]:
     """Outcomes by the range that their `tokens` lie in. Those that have none come last."""
     names = [f"{low}-{high - 1}" for low, high in itertools.pairwise(LENGTH_EDGES)]

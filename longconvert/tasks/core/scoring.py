@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any, ClassVar, Generic
 
 from tqdm.auto import tqdm
@@ -73,7 +72,7 @@ class Scorer(Generic[Data]):
 
     def baseline_task(self, source: Checkpoint) -> Task:
         """The same task on the unconverted model that it is compared with."""
-        return Task(self.task.spec, source, replace(self.task.options, max_length=None))
+        return self.task.at_full_length(source)
 
     def baselines(self, chunk_tokens: int | None) -> dict[str, list[Windowing]]:
         """The ways in which this task's model, as a baseline, reads a long document. The best of each list counts."""

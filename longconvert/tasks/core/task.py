@@ -1,6 +1,6 @@
 """A task on a checkpoint, with the user's options. Its spec names the parts that do the work."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -39,6 +39,10 @@ class Task:
         self.tokenizer = checkpoint.require_tokenizer()
         self.max_length = window_length(checkpoint.config, options.max_length or spec.default_length(checkpoint))
 
+    def at_full_length(self, checkpoint: Checkpoint, **options: Any) -> "Task":
+        """The same task on `checkpoint`, without the user's `max_length`, and with the `options` changed."""
+        return Task(self.spec, checkpoint, replace(self.options, max_length=None, **options))
+
     @property
     def windowing(self) -> Windowing:
         """The one that the options ask for."""
@@ -60,6 +64,12 @@ class Task:
     def question_names(self) -> dict[str, str]:
         """The short name of each question that has one."""
         return {question: name for question, name in self._question_table.items() if name}
+
+    @property
+    def named_questions(self) -> list[str]:
+        """The questions, each after its short name if it has one."""
+        names = self.question_names
+        return [f"{names[text]}: {text}" if text in names else text for text in self.questions]
 
     @cached_property
     def _question_table(self) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -66,7 +65,7 @@ class RerankScorer(SearchScorer):
             yield ranking_outcome(scores, example["relevant"])
 
     def baseline_task(self, source: Checkpoint) -> Task:
-        return Task(self.task.spec, source, replace(self.task.options, max_length=None, skim=None))
+        return self.task.at_full_length(source, skim=None)
 
     def _candidates(self, example: dict[str, Any], corpus_size: int) -> list[int]:
         """A query's relevant documents, then its hard negatives, then others at random."""

@@ -9,7 +9,7 @@ from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerB
 
 from ...modeling.windowing.batching import run_windows
 from ...modeling.windowing.windows import Window
-from ..core.outcomes import Outcome
+from ..core.outcomes import Outcome, percent
 from ..core.predicting import Predictor, Record, how_to_train
 from ..core.task import Task
 
@@ -75,7 +75,7 @@ def label_scores(outcomes: Iterable[Outcome], label_of: Callable[[Any], Any] = l
 
 def precision_recall_f1(right: float, predicted: float, true: float) -> dict[str, float]:
     shares = {"precision": (right, predicted), "recall": (right, true), "f1": (2 * right, predicted + true)}
-    return {name: 100 * part / whole if whole else 0.0 for name, (part, whole) in shares.items()}
+    return {name: percent(part, whole) for name, (part, whole) in shares.items()}
 
 
 def likeliest(labels: Sequence[str], probabilities: Tensor) -> Record:

@@ -109,9 +109,7 @@ class QAPredictor(Predictor):
         return [Query(question, document.text) for question in self.task.questions]
 
     def settings(self) -> dict[str, Any]:
-        names = self.task.question_names
-        questions = [f"{names[text]}: {text}" if text in names else text for text in self.task.questions]
-        settings = super().settings() | {"questions": questions}
+        settings = super().settings() | {"questions": self.task.named_questions}
         config = self.task.checkpoint.config
         if saved_facts(config).get("answers") == "all":
             settings["min_score"] = min_score_of(config, self.task.options.min_score)

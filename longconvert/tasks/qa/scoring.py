@@ -13,9 +13,8 @@ from ...modeling.answering.finder import knows_no_answer
 from ...modeling.windowing.windows import Windower
 from ..answers.data import QAData
 from ..answers.outcomes import RANKED_SPANS, UNANSWERED, outcome_of
-from ..answers.required_spans import percent
 from ..answers.scoring import AnswerScorer
-from ..core.outcomes import Outcome
+from ..core.outcomes import Outcome, percent
 from ..core.task import Task, Windowing
 from ..passages.skimming import Skimmer
 from ..passages.windows import fits
@@ -58,8 +57,7 @@ class QAScorer(AnswerScorer):
         allowed = self.task.options.allow_no_answer
         if allowed is None and knows_no_answer(self.task.checkpoint.config):
             allowed = True
-        options = replace(self.task.options, max_length=None, reread=0, skim=None, allow_no_answer=allowed)
-        return Task(self.task.spec, source, options)
+        return self.task.at_full_length(source, reread=0, skim=None, allow_no_answer=allowed)
 
     def baselines(self, chunk_tokens: int | None) -> dict[str, list[Windowing]]:
         retrievals = [replace(chunks, merge=RETRIEVAL) for chunks in self.chunkings(chunk_tokens)]

@@ -22,7 +22,6 @@ from ..answers.thresholds import best_threshold, decoding_facts
 from ..core.caching import cached_features
 from ..core.recipe import Prepared, Recipe, load_to_train, require_head_class
 from ..core.sampling import sample_indices
-from ..core.task import Task
 from ..passages.windows import fits
 from .answering import decode, query_of, remember_separator
 from .features import FLAG_COLUMNS, NO_ANSWER, POSITION_COLUMNS, QACollator, qa_features
@@ -94,7 +93,7 @@ class QARecipe(Recipe[QAData]):
 
     def _predictor(self) -> QAPredictor:
         """The model will be used at its full length, whatever it was trained at."""
-        task = Task(self.task.spec, self.task.checkpoint, replace(self.task.options, max_length=None))
+        task = self.task.at_full_length(self.task.checkpoint)
         return QAPredictor(task, task.windowing)
 
     def _choose_threshold(self, model: PreTrainedModel) -> None:
